@@ -1,0 +1,1 @@
+"""Skillyard gives any language model a computer and a library of skills."""

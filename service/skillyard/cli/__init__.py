@@ -1,0 +1,1 @@
+"""The command line. It imports the server only when it serves."""

@@ -1,0 +1,1 @@
+"""One module for each top-level command, which it offers as `command`."""

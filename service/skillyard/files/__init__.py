@@ -1,0 +1,1 @@
+"""Uploaded files, waiting to be given to a container or a run."""

@@ -1,0 +1,1 @@
+"""Sessions that leave the server: export, verify, import, erase."""

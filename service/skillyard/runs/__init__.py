@@ -1,0 +1,1 @@
+"""The agent loop: context, compaction, hosted tools, subagents."""

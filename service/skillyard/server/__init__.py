@@ -1,0 +1,1 @@
+"""Settings to objects, start and stop, background jobs."""

@@ -1,0 +1,1 @@
+"""How each part of the service is built from its settings and the parts below it."""

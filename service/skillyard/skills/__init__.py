@@ -1,0 +1,1 @@
+"""Skill packages: reading, front matter, versions."""

@@ -1,0 +1,1 @@
+"""Containers: lifecycle, the load step, capture, tables."""

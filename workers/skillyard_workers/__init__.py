@@ -1,0 +1,1 @@
+"""What runs beside the service: runtimes, the guest and the egress proxy."""

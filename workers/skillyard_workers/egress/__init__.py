@@ -1,0 +1,1 @@
+"""The policy proxy: a container's only door to the network."""

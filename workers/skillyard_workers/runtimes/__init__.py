@@ -1,0 +1,1 @@
+"""The ways to start a container, behind one small protocol."""
