@@ -1,0 +1,44 @@
+"""How a request names a skill, and what that comes to."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from skillyard.notices import Notice
+
+
+class SkillReference(Struct, frozen=True, kw_only=True, tag_field="type", tag="skill_reference"):
+    skill_id: Annotated[str, Meta(min_length=1, max_length=256, description="A skill's id or name.")]
+    version: Annotated[
+        str | int | None, Meta(description='A version number or "latest". Left out, the default version.')
+    ] = None
+
+
+class InlineSource(Struct, frozen=True, kw_only=True):
+    type: Literal["base64"] = "base64"
+    media_type: str = "application/zip"
+    data: str
+
+
+class InlineSkill(Struct, frozen=True, kw_only=True, tag_field="type", tag="inline"):
+    """A package sent with the request. It never enters the registry."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=256)]
+    description: str
+    source: InlineSource
+
+
+SkillRequest = SkillReference | InlineSkill
+SkillRequests = Annotated[list[SkillRequest], Meta(max_length=200)]
+
+
+class ResolvedSkill(Struct, frozen=True, kw_only=True):
+    """One exact version. An inline skill has neither an id nor a version number."""
+
+    skill_id: str | None
+    version: str | None
+    name: str
+    description: str
+    slug: str
+    digest: str
+    warnings: tuple[Notice, ...] = ()
