@@ -1,0 +1,72 @@
+"""A shell call, and what comes of it."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from skillyard.notices import Notice
+from skillyard.workspaces.records import Artifact
+
+DEFAULT_TIMEOUT_MS = 120_000
+DEFAULT_MAX_OUTPUT_LENGTH = 16_000
+
+
+class ShellCall(Struct, frozen=True, kw_only=True):
+    """Commands to run in one container.
+
+    A call with an `id` runs at most once. The id is committed before the first command starts, and the result is
+    committed together with the capture after the last. Asking again gives that result, or an `interrupted` one if
+    there never was any. Its commands are written nowhere. A call without an id goes to the container's log instead.
+    """
+
+    id: str | None = None
+    commands: list[str]
+    timeout_ms: int | None = None
+    max_output_length: int | None = None
+    yield_ms: int | None = None
+    parallel: bool = False
+
+
+class Exit(Struct, frozen=True, tag="exit"):
+    exit_code: int
+
+
+class Timeout(Struct, frozen=True, tag="timeout"):
+    pass
+
+
+class CommandOutput(Struct, frozen=True, kw_only=True):
+    """A stream's digest names its full bytes, and is null unless the text was cut."""
+
+    stdout: str
+    stderr: str
+    outcome: Exit | Timeout
+    stdout_digest: str | None = None
+    stderr_digest: str | None = None
+
+
+class ShellResult(Struct, frozen=True, kw_only=True):
+    """One output for each command, in order.
+
+    `yielded`: a command goes on as a job. `interrupted`: the call was cancelled, or its sandbox or server was lost.
+    Either way the command's outcome is `timeout` and its stderr explains.
+    """
+
+    status: Literal["completed", "yielded", "interrupted"]
+    output: list[CommandOutput]
+    artifacts: list[Artifact]
+    snapshot: str
+    duration_ms: int
+    warnings: list[Notice]
+
+
+class OutputDelta(Struct, frozen=True, kw_only=True):
+    """Text that a command has just written. It never splits a character."""
+
+    command_index: int
+    stream: Literal["stdout", "stderr"]
+    text: str
+
+
+Emit = Callable[[OutputDelta], Awaitable[None]]

@@ -1,0 +1,94 @@
+"""What the rest of the service is told about containers. Times are Unix seconds."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from skillyard.notices import Notice
+
+DATA = "/mnt/data"
+
+Status = Literal["running", "sleeping", "expired"]
+MemoryLimit = Literal["1g", "4g", "16g", "64g"]
+Source = Literal["user", "assistant"]
+
+
+class AttachedSkill(Struct, frozen=True, kw_only=True):
+    """`skill_id` and `version` are null for a skill that is not in the registry."""
+
+    skill_id: str | None
+    version: str | None
+    name: str
+    description: str
+    digest: str
+    path: str
+
+
+class Loaded(Struct, frozen=True, kw_only=True):
+    """The outcome of the load step: `context` is the catalogue, and `digest` the hash of its text."""
+
+    skills: list[AttachedSkill]
+    context: str
+    digest: str
+    warnings: list[Notice]
+
+
+class Container(Struct, frozen=True, kw_only=True):
+    id: str
+    project: str
+    name: str
+    status: Status
+    created_at: int
+    last_active_at: int
+    expires_at: int | None
+    expires_after_minutes: int | None
+    session_id: str | None
+    memory_limit: MemoryLimit
+    image: str | None
+    image_digest: str | None
+    forked_from: str | None
+
+
+class ContainerFile(Struct, frozen=True, kw_only=True):
+    """One version of a file. Its id and digest keep naming these bytes after the path is overwritten."""
+
+    id: str
+    container_id: str
+    path: str
+    digest: str
+    bytes: int
+    source: Source
+    created_at: int
+
+
+class Artifact(Struct, frozen=True, kw_only=True):
+    path: str
+    digest: str
+    bytes: int
+    container_id: str
+    file_id: str
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    """`digest` names a tree with the folders `data` (/mnt/data) and `home` ($HOME)."""
+
+    id: str
+    digest: str
+    created_at: int
+
+
+class Upload(Struct, frozen=True, kw_only=True):
+    """A stored blob to put at /mnt/data/<name>. The caller keeps it pinned or held until `place` returns."""
+
+    name: str
+    digest: str
+    size: int
+    file_id: str | None = None
+
+
+class Placed(Struct, frozen=True, kw_only=True):
+    """`skipped`: this file id had been placed before. `replaced`: it took the place of another file."""
+
+    file: ContainerFile
+    file_id: str | None
+    outcome: Literal["added", "replaced", "skipped"]
