@@ -1,0 +1,122 @@
+"""Stored logs. A log is named by its owner's id, and keeps its events in the order of their arrival."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec import Raw
+from msgspec.structs import asdict
+
+from skillyard.journal.events import Event, seal
+from skillyard.journal.schema import events as table
+from skillyard.paging import Page, PageRequest, unknown_cursor
+from skillyard.storage.catalog import serialize
+
+_IN_LOG = (table.c.project == sa.bindparam("in_project")) & (table.c.log == sa.bindparam("in_log"))
+_LAST = sa.select(table.c.position, table.c.id).where(_IN_LOG).order_by(table.c.position.desc()).limit(1)
+_POSITION = sa.select(table.c.position).where(_IN_LOG, table.c.id == sa.bindparam("event"))
+_INSERT = sa.insert(table)
+
+
+def append(db: sa.Connection, project: str, log: str, events: Sequence[Event]) -> None:
+    """Add events that are already chained."""
+    if events:
+        _insert(db, project, log, events, _lock_end(db, project, log)[0])
+
+
+def record(db: sa.Connection, project: str, log: str, type: str, body: object, *, agent: str | None = None) -> Event:
+    """Add an event after the log's newest one, for logs that never branch."""
+    position, parent = _lock_end(db, project, log)
+    event = seal(parent, type, body, agent=agent)
+    _insert(db, project, log, [event], position)
+    return event
+
+
+def read(
+    db: sa.Connection,
+    project: str,
+    log: str,
+    *,
+    after: str | None = None,
+    types: Collection[str] | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    limit: int | None = None,
+    newest_first: bool = False,
+) -> list[Event]:
+    """`after` is an event's id; `since` and `until` are inclusive timestamps."""
+    query = sa.select(table).where(_IN_LOG).order_by(table.c.position.desc() if newest_first else table.c.position)
+    if after is not None:
+        position = db.scalar(_POSITION, _bind(project, log) | {"event": after})
+        if position is None:
+            raise unknown_cursor(after)
+        query = query.where(table.c.position < position if newest_first else table.c.position > position)
+    if types is not None:
+        query = query.where(table.c.type.in_(types))
+    if since is not None:
+        query = query.where(table.c.time >= since)
+    if until is not None:
+        query = query.where(table.c.time <= until)
+    return [_event(row) for row in db.execute(query.limit(limit), _bind(project, log))]
+
+
+def page(
+    db: sa.Connection, project: str, log: str, request: PageRequest, types: Collection[str] | None = None
+) -> Page[Event]:
+    newest_first = request.order == "desc"
+    found = read(db, project, log, after=request.after, types=types, limit=request.limit + 1, newest_first=newest_first)
+    return Page.of(found, request)
+
+
+def get(db: sa.Connection, project: str, log: str, id: str) -> Event | None:
+    row = db.execute(sa.select(table).where(_IN_LOG, table.c.id == id), _bind(project, log)).first()
+    return None if row is None else _event(row)
+
+
+def count(db: sa.Connection, project: str, log: str) -> int:
+    last = db.execute(_LAST, _bind(project, log)).first()
+    return 0 if last is None else int(last.position)
+
+
+def erase_bodies(db: sa.Connection, project: str, log: str, ids: Collection[str]) -> None:
+    """Leave tombstones. The chain still verifies."""
+    if ids:
+        statement = sa.update(table).where(_IN_LOG, table.c.id == sa.bindparam("event")).values(body=None)
+        db.execute(statement, [_bind(project, log) | {"event": id} for id in ids])
+
+
+def delete(db: sa.Connection, project: str, log: str) -> int:
+    """Remove the whole log, and count its events."""
+    return db.execute(sa.delete(table).where(_IN_LOG), _bind(project, log)).rowcount
+
+
+def _bind(project: str, log: str) -> dict[str, str]:
+    return {"in_project": project, "in_log": log}
+
+
+def _lock_end(db: sa.Connection, project: str, log: str) -> tuple[int, str | None]:
+    serialize(db, f"log:{log}")
+    last = db.execute(_LAST, _bind(project, log)).first()
+    return (0, None) if last is None else (last.position, last.id)
+
+
+def _insert(db: sa.Connection, project: str, log: str, events: Sequence[Event], last: int) -> None:
+    rows = [
+        asdict(event)
+        | {"project": project, "log": log, "position": position, "body": None if event.erased else bytes(event.body)}
+        for position, event in enumerate(events, last + 1)
+    ]
+    db.execute(_INSERT, rows)
+
+
+def _event(row: sa.Row[*tuple[Any, ...]]) -> Event:
+    return Event(
+        v=row.v,
+        id=row.id,
+        parent=row.parent,
+        type=row.type,
+        agent=row.agent,
+        time=row.time,
+        body_digest=row.body_digest,
+        body=Raw(row.body or b"null"),
+    )

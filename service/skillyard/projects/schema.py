@@ -1,0 +1,15 @@
+import sqlalchemy as sa
+
+from skillyard.storage.catalog import metadata
+
+api_keys = sa.Table(
+    "api_keys",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("project", sa.Text, nullable=False),
+    sa.Column("name", sa.Text),
+    sa.Column("scopes", sa.Text, nullable=False),
+    sa.Column("secret_digest", sa.Text, nullable=False, index=True, unique=True),
+    sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("revoked_at", sa.BigInteger),
+)

@@ -1,0 +1,32 @@
+"""The seam between Skillyard and whatever holds its bytes."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from skillyard.storage.digests import Blob
+
+
+class Reader(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+    def close(self) -> None: ...
+
+
+class BlobStore(Protocol):
+    """Blocking, and safe to call from many threads. Any method raises `Unavailable` when the store cannot work."""
+
+    def put(self, project: str, digest: str, content: bytes | Path) -> None:
+        """Store all of `content` durably, or none of it. A damaged earlier copy is replaced."""
+
+    def open(self, project: str, digest: str, start: int = 0) -> Reader | None:
+        """The stored bytes from `start` on, unverified, or None if there is no such blob."""
+
+    def size(self, project: str, digest: str) -> int | None: ...
+
+    def delete(self, project: str, digests: Iterable[str]) -> None:
+        """Remove these blobs; those that are already gone are no error."""
+
+    def list(self, project: str) -> Iterator[Blob]: ...
+
+    def ping(self) -> None: ...

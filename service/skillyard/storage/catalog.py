@@ -1,0 +1,156 @@
+"""The catalog database: SQLite for one server, PostgreSQL for several."""
+
+import asyncio
+import hashlib
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from skillyard.errors import InvalidRequest, SkillyardError, Unavailable
+
+T = TypeVar("T")
+
+metadata = sa.MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_name)s"})
+
+_THREADS = 8
+_BUSY_SECONDS = 30
+_SQLITE_OUTAGES = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN}
+_POSTGRES_DEADLOCK = "40P01"
+
+
+class Catalog:
+    """Runs blocking transactions off the event loop.
+
+    Work is a function of a `Connection`, so that several packages can write in one transaction. It may be run
+    again after a deadlock, so it should change nothing but the database.
+    """
+
+    def __init__(self, url: str) -> None:
+        self.embedded = url.startswith("sqlite")
+        self.engine = _sqlite_engine(url) if self.embedded else _postgres_engine(url)
+        self._readers = ThreadPoolExecutor(_THREADS, "catalog-read")
+        # SQLite has one writer at a time. A queue is fairer and quicker than its busy handler's sleeps.
+        self._writers = ThreadPoolExecutor(1 if self.embedded else _THREADS, "catalog-write")
+
+    async def read(self, work: Callable[[sa.Connection], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._readers, self.transact, work, False)
+
+    async def write(self, work: Callable[[sa.Connection], T]) -> T:
+        """Run `work` in one transaction, which is durable when this returns."""
+        return await asyncio.get_running_loop().run_in_executor(self._writers, self.transact, work, True)
+
+    async def row(self, query: sa.Executable) -> sa.Row[*tuple[Any, ...]] | None:
+        return await self.read(lambda db: db.execute(query).first())
+
+    async def rows(self, query: sa.Executable) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+        return await self.read(lambda db: db.execute(query).all())
+
+    async def execute(self, statement: sa.Executable) -> int:
+        """Run one writing statement, and count the rows that it changed."""
+        return await self.write(lambda db: db.execute(statement).rowcount)
+
+    def transact(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
+        """The blocking form of `read` and `write`, for code that is already in a thread."""
+        attempts = 3
+        while True:
+            try:
+                with self.engine.begin() as db:
+                    if self.embedded:
+                        _driver(db).execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                    return work(db)
+            except (sa.exc.DBAPIError, sqlite3.OperationalError) as error:
+                cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+                attempts -= 1
+                if attempts and getattr(cause, "sqlstate", None) == _POSTGRES_DEADLOCK:
+                    continue
+                if explained := self._explain(error, cause):
+                    raise explained from error
+                raise
+
+    def _explain(self, error: Exception, cause: BaseException | None) -> SkillyardError | None:
+        if self.embedded:
+            outage = getattr(cause, "sqlite_errorcode", 0) & 0xFF in _SQLITE_OUTAGES
+        else:
+            outage = isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError)
+        reason = str(cause).partition("\n")[0]
+        if outage:
+            return Unavailable(f"The catalog database is unavailable ({reason}).", code="catalog_unavailable")
+        if isinstance(error, sa.exc.DataError):
+            return InvalidRequest(f"The catalog cannot hold a value in this request ({reason}).", code="invalid_value")
+        return None
+
+    async def scrub(self) -> None:
+        """Leave no trace of deleted rows in SQLite's files. Free pages are zeroed already; this empties the WAL."""
+        if self.embedded:
+            await asyncio.get_running_loop().run_in_executor(self._writers, self._empty_wal)
+
+    def _empty_wal(self) -> None:
+        deadline = time.monotonic() + _BUSY_SECONDS
+        with self.engine.connect() as db:
+            while _driver(db).execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise Unavailable(
+                        "Another process is holding the catalog open, so erased rows remain in its write-ahead log.",
+                        code="catalog_busy",
+                    )
+                time.sleep(0.05)
+
+    def close(self) -> None:
+        self._readers.shutdown()
+        self._writers.shutdown()
+        self.engine.dispose()
+
+
+def insert(db: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update` on either database."""
+    return sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def serialize(db: sa.Connection, name: str, *, shared: bool = False) -> None:
+    """Until this transaction ends, keep out other writers that name `name`. SQLite keeps out all of them anyway."""
+    if db.dialect.name == "postgresql":
+        key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+        lock = sa.func.pg_advisory_xact_lock_shared if shared else sa.func.pg_advisory_xact_lock
+        db.execute(sa.select(lock(sa.literal(key, sa.BigInteger))))
+
+
+def _driver(db: sa.Connection) -> sqlite3.Connection:
+    connection = db.connection.driver_connection
+    assert isinstance(connection, sqlite3.Connection)
+    return connection
+
+
+def _sqlite_engine(url: str) -> sa.Engine:
+    engine = sa.create_engine(
+        url,
+        connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None},
+        pool_size=_THREADS + 1,
+        max_overflow=-1,
+        pool_use_lifo=True,
+        hide_parameters=True,
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _postgres_engine(url: str) -> sa.Engine:
+    return sa.create_engine(
+        sa.make_url(url).set(drivername="postgresql+psycopg"),
+        # A stalled replica must not hold its locks for ever.
+        connect_args={"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=20000"},
+        pool_size=_THREADS,
+        max_overflow=2 * _THREADS,
+        pool_pre_ping=True,
+        pool_use_lifo=True,
+        hide_parameters=True,
+    )

@@ -1,0 +1,84 @@
+"""Garbage collection that is safe beside live writers.
+
+1. Under the project's lease, drop the pins that have been let go. Their refs, if any, are committed.
+2. Read the refs, and mark all that they reach.
+3. Condemn each blob that is neither marked nor pinned. Whatever a later ref holds was reachable from an earlier
+   one or pinned since step 1, and no pin has been dropped since.
+4. Delete the condemned. A writer that wants one of them waits until it is gone, and then stores it again.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import sqlalchemy as sa
+
+from skillyard.storage import leases, refs
+from skillyard.storage.blobstore import BlobStore
+from skillyard.storage.catalog import Catalog, serialize
+from skillyard.storage.digests import Blob
+from skillyard.storage.pins import collection_lease
+from skillyard.storage.schema import blobs, pins
+from skillyard.storage.trees import Trees
+
+_BATCH = 500
+
+
+async def collect(catalog: Catalog, store: BlobStore, trees: Trees, project: str, dry_run: bool) -> list[Blob]:
+    """Stops at a damaged tree, before deleting anything: what is below that tree cannot be known."""
+    async with leases.holding(catalog, collection_lease(project)) as lease:
+        await catalog.write(partial(_drop_released_pins, project, lease))
+        roots = await catalog.read(lambda db: refs.find(db, project))
+        live = await trees.closure(project, {ref.digest for ref in roots if ref.is_tree})
+        live.update(ref.digest for ref in roots)
+        unmarked = await catalog.read(partial(_unmarked, project, live))
+        if dry_run:
+            return unmarked
+
+        removed: list[Blob] = []
+        for batch in _batches(unmarked):
+            condemned = await catalog.write(partial(_condemn, project, lease, batch))
+            digests = [blob.digest for blob in condemned]
+            await asyncio.to_thread(store.delete, project, digests)
+            trees.forget(project, digests)
+            await catalog.write(partial(_forget, project, lease, digests))
+            removed += condemned
+        return removed
+
+
+def _drop_released_pins(project: str, lease: leases.Lease, db: sa.Connection) -> None:
+    lease.renew(db)
+    db.execute(sa.delete(pins).where(pins.c.project == project, pins.c.expires_at < time.time()))
+
+
+def _unmarked(project: str, live: set[str], db: sa.Connection) -> list[Blob]:
+    pinned = _pinned(db, project)
+    stored = db.execute(sa.select(blobs.c.digest, blobs.c.size).where(blobs.c.project == project))
+    return [Blob(digest, size) for digest, size in stored if digest not in live and digest not in pinned]
+
+
+def _condemn(project: str, lease: leases.Lease, batch: Sequence[Blob], db: sa.Connection) -> list[Blob]:
+    serialize(db, lease.name)
+    lease.renew(db)
+    pinned = _pinned(db, project)
+    condemned = [blob for blob in batch if blob.digest not in pinned]
+    db.execute(sa.update(blobs).where(_among(project, [blob.digest for blob in condemned])).values(condemned=True))
+    return condemned
+
+
+def _forget(project: str, lease: leases.Lease, digests: list[str], db: sa.Connection) -> None:
+    lease.renew(db)
+    db.execute(sa.delete(blobs).where(_among(project, digests)))
+
+
+def _pinned(db: sa.Connection, project: str) -> set[str]:
+    return set(db.scalars(sa.select(pins.c.digest).where(pins.c.project == project)))
+
+
+def _among(project: str, digests: list[str]) -> sa.ColumnElement[bool]:
+    return (blobs.c.project == project) & blobs.c.digest.in_(digests)
+
+
+def _batches(items: Sequence[Blob]) -> Iterator[Sequence[Blob]]:
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))

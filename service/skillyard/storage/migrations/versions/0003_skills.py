@@ -1,0 +1,8 @@
+"""Skills and their versions."""
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,156 @@
+"""Writing blobs. A writer pins each digest before it stores it, so that collection cannot race it."""
+
+import asyncio
+import hashlib
+import secrets
+import time
+from collections.abc import AsyncIterable, Sequence
+from pathlib import Path
+from typing import IO
+
+import sqlalchemy as sa
+
+from skillyard.storage import leases, schema
+from skillyard.storage.blobstore import BlobStore
+from skillyard.storage.catalog import Catalog, insert, serialize
+from skillyard.storage.digests import Blob, describe
+from skillyard.storage.folder import disk_errors
+
+# How long the pins of a writer that died go on protecting its blobs.
+_SECONDS = 3600
+_BUFFER_BYTES = 1 << 20
+_PARALLEL_PUTS = 4
+_BATCH = 500
+
+
+def collection_lease(project: str) -> str:
+    return f"collect:{project}"
+
+
+class Pins:
+    """One writer's pins. Get them from `Blobs.pinned`, and record a ref before that block ends."""
+
+    def __init__(self, project: str, catalog: Catalog, store: BlobStore, scratch: Path) -> None:
+        self.project = project
+        self._catalog = catalog
+        self._store = store
+        self._scratch = scratch
+        self._writer = secrets.token_hex(16)
+        self._stored: set[str] = set()
+        self._expires_at: float | None = None
+
+    async def put(self, content: bytes | Path | AsyncIterable[bytes]) -> Blob:
+        """Store one blob durably. A file may be stored by a hard link: delete it afterwards, but never change it."""
+        if isinstance(content, bytes | Path):
+            return (await self.put_many([content]))[0]
+        return await self._put_stream(content)
+
+    async def put_many(self, contents: Sequence[bytes | Path]) -> list[Blob]:
+        blobs = await asyncio.to_thread(lambda: [describe(content) for content in contents])
+        await self._store_all(dict(zip(blobs, contents, strict=True)))
+        return blobs
+
+    async def _put_stream(self, chunks: AsyncIterable[bytes]) -> Blob:
+        path = self._scratch / secrets.token_hex(16)
+        checksum, buffer, size = hashlib.sha256(), bytearray(), 0
+        spool: IO[bytes] | None = None
+
+        def spill() -> None:
+            nonlocal spool
+            with disk_errors():
+                spool = spool or path.open("wb")
+                spool.write(buffer)
+                spool.flush()
+            checksum.update(buffer)
+            buffer.clear()
+
+        try:
+            async for chunk in chunks:
+                buffer += chunk
+                size += len(chunk)
+                if len(buffer) >= _BUFFER_BYTES:
+                    await asyncio.to_thread(spill)
+            if spool is None:
+                return await self.put(bytes(buffer))
+            await asyncio.to_thread(spill)
+            blob = Blob(f"sha256:{checksum.hexdigest()}", size)
+            await self._store_all({blob: path})
+            return blob
+        finally:
+            path.unlink(missing_ok=True)
+            if spool is not None:
+                with disk_errors():
+                    spool.close()
+
+    async def _store_all(self, contents: dict[Blob, bytes | Path]) -> None:
+        new = [blob for blob in contents if blob.digest not in self._stored]
+        if not new:
+            return
+        while not await self._catalog.write(lambda db: self._pin(db, new)):
+            await asyncio.sleep(0.05)
+
+        def store(share: list[Blob]) -> None:
+            for blob in share:
+                self._store.put(self.project, blob.digest, contents[blob])
+
+        shares = [new[lane::_PARALLEL_PUTS] for lane in range(min(len(new), _PARALLEL_PUTS))]
+        # Every lane must have stopped before a failure lets go of the pins.
+        outcomes = await asyncio.gather(*(asyncio.to_thread(store, share) for share in shares), return_exceptions=True)
+        for outcome in outcomes:
+            if outcome is not None:
+                raise outcome
+        self._stored.update(blob.digest for blob in new)
+
+    def _pin(self, db: sa.Connection, blobs: list[Blob]) -> bool:
+        """False while a collector is deleting one of these blobs: storing it now could be undone."""
+        serialize(db, collection_lease(self.project), shared=True)
+        blobs = sorted(blobs, key=lambda blob: blob.digest)
+        for start in range(0, len(blobs), _BATCH):
+            batch = {"of": self.project, "digests": [blob.digest for blob in blobs[start : start + _BATCH]]}
+            if db.execute(_FIND_CONDEMNED, batch).first():
+                if (lease := leases.claim(db, collection_lease(self.project))) is None:
+                    return False
+                db.execute(_PARDON, batch)  # Their collector died.
+                lease.release(db)
+
+        now = time.time()
+        if self._expires_at is None:
+            self._expires_at = now + _SECONDS
+        elif self._expires_at < now + _SECONDS / 2:
+            self._expires_at = now + _SECONDS
+            db.execute(_EXPIRE, {"by": self._writer, "expires_at": self._expires_at})
+        pin = {"project": self.project, "writer": self._writer, "expires_at": self._expires_at}
+        db.execute(insert(db, schema.pins).on_conflict_do_nothing(), [pin | {"digest": b.digest} for b in blobs])
+        db.execute(
+            insert(db, schema.blobs).on_conflict_do_nothing(),
+            [{"project": self.project, "digest": b.digest, "size": b.size, "condemned": False} for b in blobs],
+        )
+        return True
+
+    def release(self, db: sa.Connection) -> None:
+        """Calling this in the transaction that records the refs saves a commit at the end of the block.
+
+        The rows stay until the next collection starts: one that is under way may have read the refs too early.
+        """
+        if self.held:
+            db.execute(_EXPIRE, {"by": self._writer, "expires_at": 0})
+            sa.event.listen(db, "commit", lambda _: self._forget(), once=True)
+
+    def _forget(self) -> None:
+        self._expires_at = None
+        self._stored.clear()
+        self._writer = secrets.token_hex(16)
+
+    @property
+    def held(self) -> bool:
+        return self._expires_at is not None
+
+
+_CONDEMNED = sa.and_(
+    schema.blobs.c.project == sa.bindparam("of"),
+    schema.blobs.c.digest.in_(sa.bindparam("digests", expanding=True)),
+    schema.blobs.c.condemned,
+)
+_FIND_CONDEMNED = sa.select(schema.blobs.c.digest).where(_CONDEMNED).limit(1)
+_PARDON = sa.update(schema.blobs).where(_CONDEMNED).values(condemned=False)
+_EXPIRE = sa.update(schema.pins).where(schema.pins.c.writer == sa.bindparam("by"))

@@ -1,0 +1,44 @@
+"""Roots: the blobs and trees that an owner (a skill version, a container, a session) keeps alive.
+
+Hold only what is pinned, or what some ref still holds. Anything else may be collected at any moment.
+"""
+
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from skillyard.storage.catalog import insert
+from skillyard.storage.schema import refs
+
+
+class Ref(Struct, frozen=True):
+    owner: str
+    digest: str
+    is_tree: bool
+
+
+def hold(db: sa.Connection, project: str, owner: str, *, trees: Iterable[str] = (), blobs: Iterable[str] = ()) -> None:
+    """Add to what `owner` holds. A tree holds everything below it."""
+    rows = [
+        {"project": project, "owner": owner, "digest": digest, "is_tree": is_tree}
+        for is_tree, digests in ((True, trees), (False, blobs))
+        for digest in set(digests)
+    ]
+    if rows:
+        db.execute(insert(db, refs).on_conflict_do_nothing(), rows)
+
+
+def release(db: sa.Connection, project: str, owner: str, digests: Iterable[str] | None = None) -> None:
+    """Let go of these digests, or of all that `owner` holds."""
+    statement = sa.delete(refs).where(refs.c.project == project, refs.c.owner == owner)
+    db.execute(statement if digests is None else statement.where(refs.c.digest.in_(list(digests))))
+
+
+def find(db: sa.Connection, project: str, *, owner: str | None = None, digest: str | None = None) -> list[Ref]:
+    query = sa.select(refs.c.owner, refs.c.digest, refs.c.is_tree).where(refs.c.project == project)
+    if owner is not None:
+        query = query.where(refs.c.owner == owner)
+    if digest is not None:
+        query = query.where(refs.c.digest == digest)
+    return [Ref(*row) for row in db.execute(query)]

@@ -1,0 +1,77 @@
+"""The catalog, blobs and trees of one installation."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from skillyard.storage import gc, refs, schema
+from skillyard.storage.blobs import Blobs
+from skillyard.storage.blobstore import BlobStore
+from skillyard.storage.catalog import Catalog
+from skillyard.storage.digests import Blob
+from skillyard.storage.folder import FolderStore, disk_errors
+from skillyard.storage.migrations import migrate
+from skillyard.storage.scratch import scratch_folder
+from skillyard.storage.settings import StorageSettings
+from skillyard.storage.trees import Trees
+
+
+class Storage:
+    def __init__(self, catalog: Catalog, store: BlobStore, data_dir: Path, scratch: Path) -> None:
+        self.catalog = catalog
+        self.blobs = Blobs(catalog, store, scratch)
+        self.trees = Trees(self.blobs)
+        self.data_dir = data_dir
+        self.scratch = scratch
+        """For temporary files. It belongs to this process, and is removed after it, even after a crash."""
+
+    async def projects(self) -> list[str]:
+        """The projects that have blobs or refs."""
+        query = sa.union(sa.select(schema.blobs.c.project), sa.select(schema.refs.c.project))
+        return sorted(row.project for row in await self.catalog.rows(query))
+
+    async def collect(self, project: str, *, dry_run: bool = False) -> list[Blob]:
+        """Delete the project's blobs that nothing names, at once, and return them."""
+        return await gc.collect(self.catalog, self.blobs.store, self.trees, project, dry_run)
+
+    async def reachable(self, project: str, roots: Iterable[refs.Ref]) -> set[str]:
+        roots = list(roots)
+        below = await self.trees.closure(project, {ref.digest for ref in roots if ref.is_tree})
+        return below | {ref.digest for ref in roots}
+
+    async def holders(self, project: str, digests: set[str]) -> dict[str, list[str]]:
+        """For each of these digests that is still needed, the owners that need it."""
+        by_owner = defaultdict(list)
+        for ref in await self.catalog.read(lambda db: refs.find(db, project)):
+            by_owner[ref.owner].append(ref)
+        found = defaultdict(list)
+        for owner, roots in sorted(by_owner.items()):
+            for digest in digests & await self.reachable(project, roots):
+                found[digest].append(owner)
+        return dict(found)
+
+
+@contextmanager
+def open_storage(settings: StorageSettings) -> Iterator[Storage]:
+    """Open an installation, making it or migrating it first where that is needed."""
+    data_dir = settings.data_dir.expanduser().resolve()
+    with disk_errors():
+        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with scratch_folder(data_dir / "scratch") as scratch:
+        catalog = Catalog(settings.database_url or f"sqlite:///{data_dir / 'catalog.db'}")
+        try:
+            migrate(catalog)
+            yield Storage(catalog, _open_store(settings, data_dir, scratch), data_dir, scratch)
+        finally:
+            catalog.close()
+
+
+def _open_store(settings: StorageSettings, data_dir: Path, scratch: Path) -> BlobStore:
+    if settings.blob_url:
+        from skillyard.storage.s3 import S3Store  # boto3 takes a while to import.
+
+        return S3Store(settings.blob_url)
+    return FolderStore(data_dir / "blobs", scratch)
