@@ -1,0 +1,72 @@
+"""Private namespaces for daemons. Their processes, mounts and network end with them, even if pytest is killed."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.rigs import programs
+
+# As PID 1 this shell reaps orphans while it waits, and the kernel ends every other process when it exits.
+_INIT = "mount --make-rshared / && mount -t tmpfs tmpfs /run && mount -t tmpfs tmpfs /var/log && echo up && cat; exit"
+
+
+class Namespaces:
+    def __init__(self, folder, environment, *, own_network):
+        if os.geteuid():
+            pytest.fail("a private container engine needs root", pytrace=False)
+        self.folder = folder
+        self.environment = environment
+        self.cgroup = f"skillyard-tests-{os.getpid()}-{folder.name}"
+        self._daemons = {}
+        unshare = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", *["--net"] * own_network]
+        self._unshare = subprocess.Popen([*unshare, "bash", "-c", _INIT], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert self._unshare.stdout.readline() == b"up\n", "could not make namespaces"
+        self._enter = [
+            "nsenter",
+            f"--mount=/proc/{self._unshare.pid}/ns/mnt",
+            f"--pid=/proc/{self._unshare.pid}/ns/pid_for_children",
+            f"--net=/proc/{self._unshare.pid}/ns/net",
+            "--",
+        ]
+        if own_network:
+            self.run(programs.debian("ip", "iproute2"), "link", "set", "lo", "up")
+
+    def command(self, *words):
+        return [*self._enter, *map(str, words)]
+
+    def run(self, *words, **options):
+        return programs.run(*self.command(*words), **{"env": self.environment} | options)
+
+    def start(self, *words, **variables):
+        name = Path(words[0]).name
+        with open(self.folder / f"{name}.log", "ab") as log:
+            self._daemons[name] = subprocess.Popen(
+                self.command(*words), env=self.environment | variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    def wait_for(self, what, check, seconds=180):
+        """The first true result of `check`. Fails, with the daemons' last words, if one dies or time runs out."""
+        deadline = time.monotonic() + seconds
+        while not (result := check()):
+            dead = [name for name, daemon in self._daemons.items() if daemon.poll() is not None]
+            if dead or time.monotonic() > deadline:
+                pytest.fail(f"gave up waiting for {what}\n{self._logs(dead or self._daemons)}", pytrace=False)
+            time.sleep(0.1)
+        return result
+
+    def close(self):
+        self._unshare.stdin.close()
+        for daemon in self._daemons.values():
+            daemon.wait()
+        self._unshare.wait()
+        self._unshare.stdout.close()
+        root = Path("/sys/fs/cgroup")
+        for top in [*root.glob(self.cgroup), *root.glob(f"*/{self.cgroup}")]:
+            for cgroup, _, _ in os.walk(top, topdown=False):
+                os.rmdir(cgroup)
+
+    def _logs(self, names):
+        return "\n".join(f"--- {name}\n{(self.folder / f'{name}.log').read_text()[-3000:]}" for name in names)
