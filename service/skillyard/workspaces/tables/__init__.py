@@ -1,0 +1,1 @@
+"""Spreadsheets and other tabular files as SQLite tables in a container."""
