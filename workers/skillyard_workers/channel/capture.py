@@ -1,0 +1,86 @@
+"""Reading the changes that a guest reports."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from skillyard_workers.channel.messages import Change, File, Folder, Link, Removed, Skipped
+from skillyard_workers.channel.paths import is_plain, to_text
+from skillyard_workers.channel.streams import Stream
+from skillyard_workers.guest import wire
+
+MAX_CHANGES = 5_000_000
+
+
+class _Note(Struct):
+    kind: Literal["file", "folder", "link", "removed", "special", "too_large", "too_deep", "unreadable"]
+    path: Annotated[bytes, Meta(max_length=4096)]
+    size: Annotated[int, Meta(ge=0)] = 0
+    executable: bool = False
+    target: Annotated[bytes, Meta(max_length=4096)] = b""
+
+
+class Changes:
+    """The changes of one capture, to be applied in order: a folder comes before what is in it.
+
+    A file's content can be read only until the next change is asked for.
+    """
+
+    def __init__(self, stream: Stream, max_bytes: int) -> None:
+        self.complete = False
+        self._stream = stream
+        self._bytes_left = max_bytes
+        self._unread = 0
+
+    async def __aiter__(self) -> AsyncIterator[Change]:
+        for _ in range(MAX_CHANGES):
+            kind, payload = await self._stream.receive()
+            if kind == wire.END:
+                self.complete = True
+                return
+            if kind != wire.NOTE:
+                raise self._stream.violation("data that belongs to no file")
+            yield await self._change(self._stream.decode(payload, _Note))
+            while self._unread:
+                await self._chunk()
+        raise self._stream.violation("too many changes")
+
+    async def _change(self, note: _Note) -> Change:
+        if not is_plain(note.path):
+            raise self._stream.violation("a path that leaves its folder")
+        path = to_text(note.path)
+        match note.kind:
+            case "file":
+                return File(path, await self._content(note.size), note.executable)
+            case "folder":
+                return Folder(path)
+            case "link":
+                if not note.target or b"\0" in note.target:
+                    raise self._stream.violation("an impossible link")
+                return Link(path, to_text(note.target))
+            case "removed":
+                return Removed(path)
+            case reason:
+                return Skipped(path, reason)
+
+    async def _content(self, size: int) -> bytes | AsyncIterator[bytes]:
+        """Small files come as bytes, so that the caller can store many at once."""
+        self._bytes_left -= size
+        if self._bytes_left < 0:
+            raise self._stream.violation("more bytes than its disk holds")
+        self._unread = size
+        if size <= wire.MAX_PAYLOAD:
+            return b"".join([chunk async for chunk in self._chunks()])
+        return self._chunks()
+
+    async def _chunks(self) -> AsyncIterator[bytes]:
+        while self._unread:
+            yield await self._chunk()
+
+    async def _chunk(self) -> bytes:
+        kind, payload = await self._stream.receive()
+        if kind != wire.DATA or not 0 < len(payload) <= self._unread:
+            raise self._stream.violation("a file of another size than it announced")
+        self._unread -= len(payload)
+        return payload

@@ -1,0 +1,78 @@
+"""What is asked of a guest, and what it answers.
+
+A path is a `str` in which bytes that are not UTF-8 stand as surrogate escapes, as `os.fsdecode` gives them.
+"""
+
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Content = bytes | AsyncIterable[bytes]
+Pipe = Literal["stdout", "stderr"]
+OnOutput = Callable[[Pipe, bytes], Awaitable[None]]
+Cause = Literal["memory", "processes", "disk", "output"]
+
+MAX_COMMAND_BYTES = 2 << 20
+
+
+class Command(Struct, frozen=True, kw_only=True):
+    id: str
+    script: str
+    env: Mapping[str, str] = {}
+    timeout_ms: int | None = 120_000
+    """Ends all that the command started, also after it has become a job."""
+    yield_ms: int | None = None
+    max_output_bytes: int = 64 << 20
+    """Of both pipes together. A command that writes more is ended."""
+
+
+class Exit(Struct, frozen=True, kw_only=True):
+    outcome: Literal["exit", "timeout", "job"]
+    code: Annotated[int, Meta(ge=0, le=255)] | None = None
+    """Set for the outcome `exit`; 128 + N after signal N."""
+    cause: Cause | None = None
+    """The limit that the command ran into."""
+    job: Annotated[int, Meta(ge=1, le=1 << 32)] | None = None
+    """Set for the outcome `job`: the N of `job wait N` and `job stop N`."""
+    changed: bool = True
+    """False when a capture of /mnt/data would have found nothing as the command ended."""
+    background: bool = False
+    """Whether any other process was alive in the container as the command ended."""
+
+
+class File(Struct, frozen=True):
+    path: str
+    content: Content
+    executable: bool = False
+
+
+class Folder(Struct, frozen=True):
+    path: str
+
+
+class Link(Struct, frozen=True):
+    path: str
+    target: str
+
+
+class Removed(Struct, frozen=True):
+    """Nothing is at `path` or below it any more. It may name what was never reported."""
+
+    path: str
+
+
+class Skipped(Struct, frozen=True):
+    """What is at `path` now cannot be kept. It replaces whatever was there, like `Removed`."""
+
+    path: str
+    reason: Literal["special", "too_large", "too_deep", "unreadable"]
+
+
+Entry = File | Folder | Link
+Change = File | Folder | Link | Removed | Skipped
+
+
+class Activity(Struct, frozen=True):
+    processes: Annotated[int, Meta(ge=0)]
+    jobs: Annotated[list[int], Meta(max_length=4096)]

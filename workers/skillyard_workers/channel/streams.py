@@ -1,0 +1,229 @@
+"""Many flow-controlled streams over one byte stream. Only the host opens them, so a guest can start nothing."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from typing import Annotated, Self, TypeVar
+
+import msgspec
+
+from skillyard_workers.bytestream import ByteStream
+from skillyard_workers.channel.errors import GuestLost, Reason, Refused
+from skillyard_workers.channel.frames import FrameReader, frame
+from skillyard_workers.channel.messages import Content
+from skillyard_workers.guest import wire
+
+T = TypeVar("T")
+
+# A guest that owes an answer and sends nothing for this long has stalled.
+PATIENCE_SECONDS = 300.0
+
+
+class _Failure(msgspec.Struct):
+    reason: Reason
+    message: Annotated[str, msgspec.Meta(max_length=1000)]
+
+
+class Channel:
+    def __init__(self, transport: ByteStream) -> None:
+        self.lost: str | None = None
+        self._transport = transport
+        self._streams: dict[int, Stream] = {}
+        self._ids = count(1)
+        self._outbox: list[bytes] = []
+        self._posted = asyncio.Event()
+        self._ended = asyncio.Event()
+        self._pinger = asyncio.get_running_loop().call_later(wire.PING_SECONDS, self._ping)
+        self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
+
+    def open(self, op: str, **arguments: object) -> "Stream":
+        if self.lost:
+            raise GuestLost(self.lost)
+        request = msgspec.msgpack.encode([op, arguments])
+        stream_id = next(self._ids)
+        stream = self._streams[stream_id] = Stream(self, stream_id, lambda: self._streams.pop(stream_id, None))
+        self.post(wire.OPEN, stream_id, request)
+        return stream
+
+    def post(self, kind: int, stream_id: int, payload: bytes = b"") -> None:
+        """Queues a frame without waiting; the streams' windows bound the queue."""
+        if not self.lost:
+            self._outbox.append(frame(kind, stream_id, payload))
+            self._posted.set()
+
+    def abandon(self, why: str) -> GuestLost:
+        """Fails every stream, present and future, and returns the error that they get."""
+        if not self.lost:
+            self.lost = why
+            self._pinger.cancel()
+            self._outbox.clear()
+            self._ended.set()
+            for task in self._tasks:
+                task.cancel()
+            for stream in self._streams.values():
+                stream.wake()
+        return GuestLost(self.lost)
+
+    async def wait_lost(self) -> None:
+        await self._ended.wait()
+
+    async def aclose(self) -> None:
+        self.abandon("The sandbox was stopped.")
+        await asyncio.wait(self._tasks)
+        await self._transport.aclose()
+
+    def _ping(self) -> None:
+        self.post(wire.PING, 0)
+        self._pinger = asyncio.get_running_loop().call_later(wire.PING_SECONDS, self._ping)
+
+    async def _read(self) -> None:
+        reader = FrameReader()
+        try:
+            while data := await self._transport.receive():
+                for kind, stream_id, payload in reader.feed(data):
+                    # Frames of a cancelled stream may still be under way.
+                    if stream := self._streams.get(stream_id):
+                        stream.deliver(kind, payload)
+                # A transport with bytes at hand never suspends, and one guest must not have the loop to itself.
+                await asyncio.sleep(0)
+        except (GuestLost, OSError) as error:
+            self.abandon(str(error) or "The connection to the sandbox failed.")
+        finally:
+            self.abandon("The sandbox has ended.")
+
+    async def _write(self) -> None:
+        try:
+            with suppress(OSError):
+                while await self._posted.wait():
+                    self._posted.clear()
+                    batch, self._outbox = self._outbox, []
+                    await self._transport.send(b"".join(batch))
+        finally:
+            self.abandon("The sandbox has ended.")
+
+
+class Stream:
+    """One operation. Leaving its `with` block before the guest has answered cancels it."""
+
+    def __init__(self, channel: Channel, stream_id: int, forget: Callable[[], object]) -> None:
+        self.patience: float | None = PATIENCE_SECONDS
+        self.finished = False
+        self._channel = channel
+        self._id = stream_id
+        self._forget = forget
+        self._inbox: deque[tuple[int, bytes]] = deque()
+        self._readable = asyncio.Event()
+        self._writable = asyncio.Event()
+        self._may_send = wire.WINDOW
+        self._may_receive = wire.WINDOW
+        self._consumed = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self.finished:
+            self._channel.post(wire.CANCEL, self._id)
+            self._finish()
+
+    def wake(self) -> None:
+        self._readable.set()
+        self._writable.set()
+
+    def deliver(self, kind: int, payload: bytes) -> None:
+        if kind == wire.CREDIT and len(payload) == wire.AMOUNT.size:
+            self._may_send += wire.AMOUNT.unpack(payload)[0]
+            if self._may_send > wire.WINDOW:
+                raise GuestLost("The guest gave credit for bytes that were never sent.")
+            self._writable.set()
+            return
+        if kind in (wire.RESULT, wire.FAILURE):
+            self._finish()
+        elif kind in (wire.DATA, wire.STDERR, wire.NOTE, wire.END):
+            self._may_receive -= len(payload) + wire.FRAME_COST
+            if self._may_receive < 0:
+                raise GuestLost("The guest sent more than its window allows.")
+        else:
+            raise GuestLost(f"The guest sent a malformed frame of kind {kind}.")
+        self._inbox.append((kind, payload))
+        self._readable.set()
+
+    async def receive(self) -> tuple[int, bytes]:
+        """The next frame's kind and payload. A failure is raised as `Refused`."""
+        while not self._inbox:
+            if self.finished:
+                raise Refused("failed", "The operation has already ended.")
+            await self._wait(self._readable)
+        kind, payload = self._inbox.popleft()
+        if kind == wire.FAILURE:
+            failure = self.decode(payload, _Failure)
+            raise Refused(failure.reason, failure.message)
+        self._consumed += len(payload) + wire.FRAME_COST
+        if self._consumed >= wire.WINDOW // 4 and not self.finished:
+            self._channel.post(wire.CREDIT, self._id, wire.AMOUNT.pack(self._consumed))
+            self._may_receive += self._consumed
+            self._consumed = 0
+        return kind, payload
+
+    async def expect(self, kind: int, shape: type[T]) -> T:
+        received, payload = await self.receive()
+        if received != kind:
+            raise self.violation(f"a frame of kind {received} out of turn")
+        return self.decode(payload, shape)
+
+    async def result(self, shape: type[T]) -> T:
+        return await self.expect(wire.RESULT, shape)
+
+    async def send(self, kind: int, payload: bytes = b"") -> bool:
+        """False once the stream has finished; `receive` then tells why."""
+        cost = len(payload) + wire.FRAME_COST
+        while self._may_send < cost and not self.finished:
+            await self._wait(self._writable)
+        if self.finished:
+            return False
+        self._may_send -= cost
+        self._channel.post(kind, self._id, payload)
+        return True
+
+    async def send_note(self, note: object) -> bool:
+        return await self.send(wire.NOTE, msgspec.msgpack.encode(note))
+
+    async def send_content(self, content: Content) -> bool:
+        if isinstance(content, bytes):
+            for start in range(0, len(content), wire.MAX_PAYLOAD):
+                if not await self.send(wire.DATA, content[start : start + wire.MAX_PAYLOAD]):
+                    return False
+        else:
+            async for chunk in content:
+                if not await self.send_content(bytes(chunk)):
+                    return False
+        return True
+
+    def decode(self, payload: bytes, shape: type[T]) -> T:
+        try:
+            return msgspec.msgpack.decode(payload, type=shape)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise self.violation("a malformed message") from error
+
+    def violation(self, what: str) -> GuestLost:
+        return self._channel.abandon(f"The guest sent {what}.")
+
+    def _finish(self) -> None:
+        self.finished = True
+        self._forget()
+        self.wake()
+
+    async def _wait(self, event: asyncio.Event) -> None:
+        if self._channel.lost:
+            raise GuestLost(self._channel.lost)
+        event.clear()
+        try:
+            async with asyncio.timeout(self.patience):
+                await event.wait()
+        except TimeoutError:
+            raise self._channel.abandon("The guest has stopped answering.") from None
