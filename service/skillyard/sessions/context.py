@@ -1,0 +1,174 @@
+"""One agent's context: plain items, and the messages that they make."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from skillyard.models import prompt
+from skillyard.sessions.events import Configured
+from skillyard.sessions.items import (
+    FunctionCall,
+    FunctionOutput,
+    InputFile,
+    InputImage,
+    Message,
+    Part,
+    PlainItem,
+    Reasoning,
+    Seal,
+    text_of,
+    user_message,
+)
+from skillyard.sessions.summary import Summary
+
+CATALOGUE = "catalogue"
+WORKSPACE_MAP = "workspace"
+_NOTE = "note_"
+_NO_RESULT = "No result was recorded for this call."
+
+
+class Context:
+    def __init__(self) -> None:
+        self.items: list[PlainItem] = []
+        self.configured = Configured()
+
+    def add_note(self, topic: str, text: str) -> None:
+        # The id says what the message is, so a client that replays the context hands that knowledge back.
+        self.items.append(user_message(text, id=_NOTE + topic))
+
+    def note(self, topic: str) -> Message | None:
+        """The latest note on this topic."""
+        latest = (item for item in reversed(self.items) if item.id == _NOTE + topic)
+        return next((item for item in latest if isinstance(item, Message)), None)
+
+    def standing(self) -> list[Message]:
+        """What no compaction removes: the system messages, the latest catalogue and the latest workspace map."""
+        notes = (self.note(CATALOGUE), self.note(WORKSPACE_MAP))
+        return [*_system_messages(self.items), *(note for note in notes if note)]
+
+    def compact(self, summary: Summary) -> None:
+        standing = self.standing()
+        self.items = [
+            *_system_messages([*summary.kept, *standing]),
+            *(message for message in [*standing, *summary.kept] if not is_system(message)),
+        ]
+        self.add_note("summary", summary.lead_in + summary.summary)
+        self.items += summary.recent
+
+    def unanswered(self) -> list[FunctionCall]:
+        waiting: dict[str, FunctionCall] = {}
+        for item in self.items:
+            if isinstance(item, FunctionCall):
+                waiting[item.call_id] = item
+            elif isinstance(item, FunctionOutput):
+                waiting.pop(item.call_id, None)
+        return list(waiting.values())
+
+    def messages(self) -> tuple[prompt.Message, ...]:
+        return messages_of(paired(self.items))
+
+    def digest(self) -> str:
+        return "sha256:" + hashlib.sha256(msgspec.json.encode(self.messages())).hexdigest()
+
+    def transcript(self) -> str:
+        """The text that a summarizing call is shown ranges of."""
+        return "".join(map(transcribe, paired(self.items)))
+
+
+def is_note(item: PlainItem) -> bool:
+    return item.id.startswith(_NOTE)
+
+
+def is_system(item: PlainItem) -> bool:
+    return isinstance(item, Message) and item.role in ("system", "developer")
+
+
+def by_model(item: PlainItem) -> bool:
+    return item.role == "assistant" if isinstance(item, Message) else not isinstance(item, FunctionOutput)
+
+
+def _system_messages(items: Iterable[PlainItem]) -> list[Message]:
+    return list({item.text: item for item in items if isinstance(item, Message) and is_system(item)}.values())
+
+
+def paired(items: Sequence[PlainItem]) -> list[PlainItem]:
+    """Each turn of the model, followed by one result for each of its calls, in the order of the calls.
+
+    Results are logged as they finish, and erasure can take either half of a pair; upstreams accept neither.
+    """
+    waiting: dict[str, int] = {}
+    results: dict[int, FunctionOutput] = {}
+    for position, item in enumerate(items):
+        if isinstance(item, FunctionCall):
+            waiting[item.call_id] = position
+        elif isinstance(item, FunctionOutput) and item.call_id in waiting:
+            results[waiting.pop(item.call_id)] = item
+
+    ordered: list[PlainItem] = []
+    due: list[PlainItem] = []
+    for position, item in enumerate(items):
+        if not by_model(item):
+            ordered += due
+            due.clear()
+        if isinstance(item, FunctionCall):
+            due.append(
+                results.get(position) or FunctionOutput(call_id=item.call_id, output=_NO_RESULT, status="incomplete")
+            )
+        if not isinstance(item, FunctionOutput):
+            ordered.append(item)
+    return ordered + due
+
+
+def messages_of(items: Iterable[PlainItem]) -> tuple[prompt.Message, ...]:
+    messages = []
+    call_seals: dict[str, prompt.Sealed] = {}
+    for item in items:
+        match item:
+            case Message():
+                role: prompt.Role = "system" if item.role == "developer" else item.role
+                messages.append(prompt.Message(role, tuple(map(_content, item.content))))
+            case Reasoning():
+                seal = _seal(item)
+                sealed = prompt.Sealed(seal.issuer, seal.sealed) if seal else None
+                if seal and sealed and seal.call_id:
+                    call_seals[seal.call_id] = sealed
+                elif item.text or sealed:
+                    messages.append(prompt.Message("assistant", (prompt.Reasoning(item.text, sealed),)))
+            case FunctionCall():
+                call = prompt.ToolCall(item.call_id, item.name, item.arguments, call_seals.pop(item.call_id, None))
+                messages.append(prompt.Message("assistant", (call,)))
+            case FunctionOutput():
+                parts = [prompt.Text(item.output)] if isinstance(item.output, str) else map(_content, item.output)
+                shown = tuple(part for part in parts if not isinstance(part, prompt.Document))
+                result = prompt.ToolResult(item.call_id, shown, is_error=item.status == "incomplete")
+                messages.append(prompt.Message("tool", (result,)))
+    return tuple(messages)
+
+
+def _content(part: Part) -> prompt.Text | prompt.Image | prompt.Document:
+    if isinstance(part, InputImage):
+        return prompt.Image(part.image_url or "", part.detail)
+    if isinstance(part, InputFile):
+        return prompt.Document(part.filename or "", part.file_data or "")
+    return prompt.Text(text_of([part]))
+
+
+def _seal(item: Reasoning) -> Seal | None:
+    """State without our tag has no known issuer, so it is sent to nobody."""
+    try:
+        return msgspec.json.decode(item.encrypted_content or "null", type=Seal | None)  # type: ignore[no-any-return]
+    except msgspec.DecodeError:
+        return None
+
+
+def transcribe(item: PlainItem) -> str:
+    match item:
+        case Message():
+            return f"<{item.role}>\n{item.text}\n"
+        case Reasoning():
+            return f"<reasoning>\n{item.text}\n"
+        case FunctionCall():
+            return f"<call {item.name}>\n{item.arguments}\n"
+        case FunctionOutput():
+            return f"<result>\n{item.text}\n"

@@ -1,0 +1,273 @@
+"""The bodies of a session's events. They are a permanent format, specified in docs/events.md.
+
+A package that records facts of its own subclasses `Body` and sets `kind`. Readers that do not know the kind still
+find the stored bytes that it names, in `blobs` and `trees`.
+"""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from skillyard.journal.events import Event
+from skillyard.models.prompt import Options, Tool, ToolChoice
+from skillyard.models.reply import Stop, Usage
+from skillyard.notices import Notice
+from skillyard.sessions.items import Compaction, FunctionCall, FunctionOutput, Item, PlainItem
+from skillyard.workspaces.records import Artifact, AttachedSkill
+
+ROOT = "/root"
+"""The agent that answers the caller."""
+
+Status = Literal["queued", "in_progress", "completed", "incomplete", "failed", "cancelled"]
+
+_KINDS: dict[str, type["Body"]] = {}
+
+
+class Body(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """`blobs` and `trees` list every digest that the event keeps alive, and that an archive must therefore hold."""
+
+    kind: ClassVar[str]
+
+    blobs: list[str] = []
+    trees: list[str] = []
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            _KINDS[cls.kind] = cls
+
+
+class Fact(Struct, frozen=True):
+    """An event, with its body read. The body is None once it has been erased."""
+
+    id: str
+    agent: str
+    body: Body | None
+
+    @classmethod
+    def of(cls, event: Event) -> "Fact":
+        """Raises msgspec.ValidationError if the body is not what its type requires."""
+        return cls(event.id, event.agent or ROOT, None if event.erased else event.read(_KINDS.get(event.type, Body)))
+
+
+def branch(events: Iterable[Event], head: str | None) -> list[Event]:
+    """The line of events that leads to `head`, as far back as `events` go."""
+    by_id = {event.id: event for event in events}
+    line = []
+    while head in by_id:
+        line.append(event := by_id.pop(head))
+        head = event.parent
+    return line[::-1]
+
+
+class SessionImported(Body, frozen=True, kw_only=True):
+    """The events before this one came from an archive, whose workspace now lives in `container_id`."""
+
+    kind = "session.imported"
+    container_id: str | None = None
+
+
+class ResponseStarted(Body, frozen=True, kw_only=True):
+    """`request` is the request as received, less its input, its secrets and the bytes of its inline skills."""
+
+    kind = "response.started"
+    response_id: str
+    created_at: int
+    model: str
+    instructions: str | None = None
+    request: dict[str, Any]
+
+
+class Failure(Struct, frozen=True, kw_only=True):
+    """`status` is the HTTP status that the failure stands for."""
+
+    status: int
+    code: str
+    message: str
+
+
+class ResponseFinished(Body, frozen=True, kw_only=True):
+    kind = "response.finished"
+    response_id: str
+    status: Literal["completed", "incomplete", "failed", "cancelled"]
+    completed_at: int
+    reason: Literal["max_output_tokens", "max_messages", "content_filter"] | None = None
+    error: Failure | None = None
+    warnings: list[Notice] = []
+
+
+class ResponseResumed(Body, frozen=True, kw_only=True):
+    """Another process took the run over."""
+
+    kind = "response.resumed"
+    response_id: str
+
+
+class Replayed(Body, frozen=True, kw_only=True):
+    """The caller sent `items` inputs that are already in its own log. `digest` is that of the context they made."""
+
+    kind = "context.replayed"
+    items: int
+    digest: str
+
+
+class Configured(Body, frozen=True, kw_only=True):
+    """What accompanies an agent's messages from here on. `instructions` are ours, and follow the request's."""
+
+    kind = "agent.configured"
+    instructions: str | None = None
+    tools: list[Tool] = []
+    options: Options = Options()
+
+
+class Input(Body, frozen=True, kw_only=True):
+    """An item from the caller. `seen` is what stands for it in the context, where that is not the item itself."""
+
+    kind = "input"
+    item: Item
+    seen: list[PlainItem] | None = None
+
+
+class Output(Body, frozen=True, kw_only=True):
+    """The item at `index` of the response's output. `seen` is as for `Input`."""
+
+    kind = "output"
+    index: int
+    item: Item
+    seen: list[PlainItem] | None = None
+
+
+class Note(Body, frozen=True, kw_only=True):
+    """Text that we put in the context, at user priority."""
+
+    kind = "note"
+    topic: str
+    text: str
+
+
+class Excerpt(Struct, frozen=True, kw_only=True):
+    """A call that summarizes. Its one message is `before`, then that range of the transcript, then `after`."""
+
+    instructions: str
+    before: str
+    start: int
+    end: int
+    after: str
+
+
+class ModelCalled(Body, frozen=True, kw_only=True):
+    """One request to an upstream: a step. It was sent the agent's context as it stood, or else the `excerpt`."""
+
+    kind = "model.called"
+    model: str
+    issuer: str
+    tool_choice: ToolChoice = "auto"
+    max_output_tokens: int | None = None
+    excerpt: Excerpt | None = None
+
+
+class ModelReplied(Body, frozen=True, kw_only=True):
+    """Follows the events that hold what the model wrote."""
+
+    kind = "model.replied"
+    stop: Stop
+    usage: Usage
+    duration_ms: int
+
+
+class ModelFailed(Body, frozen=True, kw_only=True):
+    kind = "model.failed"
+    error: Failure
+    duration_ms: int
+
+
+class ToolCalled(Body, frozen=True, kw_only=True):
+    """`call` is what the model wrote; `item` is what the caller is shown for it, if anything, at `index`."""
+
+    kind = "tool.called"
+    call: FunctionCall
+    index: int | None = None
+    item: Item | None = None
+
+
+class ToolReturned(Body, frozen=True, kw_only=True):
+    """`result` is what the model is shown; `item` is what the caller is shown, if anything, at `index`."""
+
+    kind = "tool.returned"
+    result: FunctionOutput
+    index: int | None = None
+    item: Item | None = None
+
+
+class Compacted(Body, frozen=True, kw_only=True):
+    """From here on the agent's context is what the item holds."""
+
+    kind = "context.compacted"
+    index: int
+    item: Compaction
+    trigger: Literal["threshold", "window", "overflow", "request"]
+
+
+class PlacedFile(Struct, frozen=True, kw_only=True):
+    path: str
+    digest: str
+    bytes: int
+    file_id: str | None = None
+
+
+class Network(Struct, frozen=True, kw_only=True):
+    """What the container could reach. Of its secrets, only the names."""
+
+    allowed_domains: list[str] = []
+    secrets: list[str] = []
+
+
+class WorkspaceOpened(Body, frozen=True, kw_only=True):
+    """The container as the response's first command finds it. `files` are those that this request placed."""
+
+    kind = "workspace.opened"
+    container_id: str
+    snapshot: str | None = None
+    image: str | None = None
+    image_digest: str | None = None
+    memory_limit: str | None = None
+    skills: list[AttachedSkill] = []
+    files: list[PlacedFile] = []
+    network: Network | None = None
+    warnings: list[Notice] = []
+
+
+class FullOutput(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The digests of one command's streams, where the text that was shown was cut."""
+
+    stdout_digest: str | None = None
+    stderr_digest: str | None = None
+
+
+class ShellRan(Body, frozen=True, kw_only=True):
+    """What a shell call did, beyond the text in the `tool.returned` event that comes next."""
+
+    kind = "shell.ran"
+    call_id: str
+    container_id: str
+    status: Literal["completed", "yielded", "interrupted"]
+    output: list[FullOutput]
+    artifacts: list[Artifact] = []
+    snapshot: str
+    duration_ms: int
+    warnings: list[Notice] = []
+
+
+class WorkspaceClosed(Body, frozen=True, kw_only=True):
+    """The container at the end of the response. `artifacts` are files that jobs changed after the last call."""
+
+    kind = "workspace.closed"
+    container_id: str
+    snapshot: str
+    artifacts: list[Artifact] = []
+    warnings: list[Notice] = []
+
+
+def item_of(body: Body | None) -> Item | None:
+    """The item that clients know the event by, if it has one."""
+    return body.item if isinstance(body, Input | Output | ToolCalled | ToolReturned | Compacted) else None

@@ -1,0 +1,113 @@
+"""The fold from events to what a model is sent.
+
+The live loop applies each event as it records it, and sends whatever prompt this gives. So a resumed run, a
+continued session and a reader of an archive all see what the model saw, because they run the same code.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from skillyard.models import prompt
+from skillyard.models.prompt import Prompt
+from skillyard.sessions import events
+from skillyard.sessions.context import Context
+from skillyard.sessions.events import ROOT, Body, Fact, ModelCalled
+from skillyard.sessions.items import Compaction, InContainer, Item, PlainItem, ShellCall
+from skillyard.sessions.plain import plain
+from skillyard.sessions.summary import read_summary
+
+
+class History:
+    """The state after some events of one branch."""
+
+    def __init__(self, facts: Iterable[Fact] = ()) -> None:
+        self.agents: defaultdict[str, Context] = defaultdict(Context)
+        self.instructions: str | None = None
+        self.container_id: str | None = None
+        self.exact = True
+        """False once an event is erased, or a client has replayed something other than its log."""
+        self._client_items: list[tuple[Item, list[PlainItem] | None]] = []
+        for fact in facts:
+            self.apply(fact.agent, fact.body)
+
+    def apply(self, agent: str, body: Body | None) -> None:
+        context = self.agents[agent]
+        match body:
+            case None:
+                self.exact = False
+            case events.ResponseStarted():
+                self.instructions = body.instructions
+            case events.Replayed():
+                self._follow_client(body)
+            case events.Configured():
+                context.configured = body
+            case events.Input() | events.Output():
+                self.add(agent, body.item, body.seen)
+            case events.Compacted():
+                self.add(agent, body.item)
+            case events.Note():
+                context.add_note(body.topic, body.text)
+            case events.ToolCalled():
+                context.items.append(body.call)
+            case events.ToolReturned():
+                context.items.append(body.result)
+            case events.WorkspaceOpened() | events.SessionImported():
+                self.container_id = body.container_id
+        if agent == ROOT and (item := events.item_of(body)):
+            self._client_items.append((item, body.seen if isinstance(body, events.Input) else None))
+
+    def add(self, agent: str, item: Item, seen: list[PlainItem] | None = None) -> None:
+        if isinstance(item, Compaction):
+            summary = read_summary(item)
+            self.agents[agent].compact(summary)
+            self.container_id = summary.container_id or self.container_id
+            return
+        if isinstance(item, ShellCall) and isinstance(item.environment, InContainer):
+            self.container_id = item.environment.container_id
+        self.agents[agent].items += plain(item) if seen is None else seen
+
+    def prompt(self, agent: str = ROOT, call: ModelCalled | None = None) -> Prompt:
+        """What `call` is sent if it is the next event; without one, the agent's context as it stands."""
+        context = self.agents[agent]
+        if call and (excerpt := call.excerpt):
+            text = excerpt.before + context.transcript()[excerpt.start : excerpt.end] + excerpt.after
+            return Prompt(
+                instructions=excerpt.instructions,
+                messages=(prompt.Message("user", (prompt.Text(text),)),),
+                options=prompt.Options(max_output_tokens=call.max_output_tokens),
+            )
+        options = context.configured.options
+        if call:
+            options = structs.replace(options, tool_choice=call.tool_choice, max_output_tokens=call.max_output_tokens)
+        return Prompt(
+            instructions="\n\n".join(filter(None, (self.instructions, context.configured.instructions))) or None,
+            messages=context.messages(),
+            tools=tuple(context.configured.tools),
+            options=options,
+        )
+
+    def continuation(self) -> list[PlainItem]:
+        """The `input` that carries this history to any server. With `parent_event`, its length is `items`."""
+        return list(self.agents[ROOT].items)
+
+    def _follow_client(self, replayed: events.Replayed) -> None:
+        """The server knew only what the client sent: the continuation, or else the items of its earlier responses."""
+        context = self.agents[ROOT]
+        self.agents = defaultdict(Context, {ROOT: context})
+        context.configured = events.Configured()
+        if context.digest() != replayed.digest:
+            context.items = []
+            for item, seen in self._client_items:
+                self.add(ROOT, item, seen)
+            self.exact = self.exact and context.digest() == replayed.digest
+
+
+def prompts(branch: Iterable[Fact]) -> Iterable[tuple[Fact, Prompt]]:
+    """Every upstream request of a branch, in order, each with its `model.called` event."""
+    history = History()
+    for fact in branch:
+        if isinstance(fact.body, ModelCalled):
+            yield fact, history.prompt(fact.agent, fact.body)
+        history.apply(fact.agent, fact.body)

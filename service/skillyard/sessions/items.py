@@ -1,0 +1,263 @@
+"""The items of the Responses API, as they stand on the wire and in the log.
+
+Fields that a client may leave out have defaults. An item carries nothing that OpenAI's types lack, since clients
+replay items to other servers.
+"""
+
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct, UnsetType
+
+Status = Literal["in_progress", "completed", "incomplete"]
+
+
+class InputText(Struct, frozen=True, tag="input_text"):
+    text: str
+
+
+class InputImage(Struct, frozen=True, kw_only=True, tag="input_image"):
+    image_url: str | None = None
+    file_id: str | None = None
+    detail: Literal["auto", "low", "high", "original"] = "auto"
+
+
+class InputFile(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="input_file"):
+    filename: str | None = None
+    file_id: str | None = None
+    file_data: str | None = None
+    file_url: str | None = None
+
+
+class FileCitation(Struct, frozen=True, kw_only=True, tag="container_file_citation"):
+    container_id: str
+    file_id: str
+    filename: str
+    start_index: int
+    end_index: int
+
+
+class UrlCitation(Struct, frozen=True, kw_only=True, tag="url_citation"):
+    url: str
+    title: str
+    start_index: int
+    end_index: int
+
+
+class StoredFileCitation(Struct, frozen=True, kw_only=True, tag="file_citation"):
+    """Never made here, but found in histories from other servers. So is `FilePath`."""
+
+    file_id: str
+    filename: str = ""
+    index: int
+
+
+class FilePath(Struct, frozen=True, kw_only=True, tag="file_path"):
+    file_id: str
+    index: int
+
+
+Annotation = FileCitation | UrlCitation | StoredFileCitation | FilePath
+
+
+class OutputText(Struct, frozen=True, tag="output_text"):
+    text: str
+    annotations: list[Annotation] = []
+    logprobs: list[dict[str, Any]] = []
+
+
+class Refusal(Struct, frozen=True, tag="refusal"):
+    refusal: str
+
+
+class SummaryText(Struct, frozen=True, tag="summary_text"):
+    text: str
+
+
+class ReasoningText(Struct, frozen=True, tag="reasoning_text"):
+    text: str
+
+
+class EncryptedContent(Struct, frozen=True, tag="encrypted_content"):
+    encrypted_content: str
+
+
+InputPart = InputText | InputImage | InputFile
+Part = InputText | InputImage | InputFile | OutputText | Refusal
+
+
+class AgentName(Struct, frozen=True):
+    agent_name: str
+
+
+class BaseItem(Struct, frozen=True, kw_only=True):
+    """`agent` is set only in runs that have subagents switched on."""
+
+    id: str = ""
+    agent: AgentName | UnsetType = UNSET
+
+
+class Message(BaseItem, frozen=True, kw_only=True, tag="message"):
+    role: Literal["user", "assistant", "system", "developer"]
+    content: list[Part]
+    status: Status = "completed"
+    phase: Literal["commentary", "final_answer"] | UnsetType = UNSET
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+class Reasoning(BaseItem, frozen=True, kw_only=True, tag="reasoning"):
+    """`encrypted_content` is the JSON of a `Seal`, or another server's own sealed state."""
+
+    summary: list[SummaryText] = []
+    content: list[ReasoningText] | UnsetType = UNSET
+    encrypted_content: str | UnsetType = UNSET
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(part.text for part in self.content or self.summary)
+
+
+class Seal(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An upstream's sealed state and who issued it. With `call_id` it belongs to that call, not to the reasoning."""
+
+    issuer: str
+    sealed: str
+    call_id: str | None = None
+
+
+class FunctionCall(BaseItem, frozen=True, kw_only=True, tag="function_call"):
+    call_id: str
+    name: str
+    arguments: str
+    status: Status = "completed"
+
+
+class FunctionOutput(BaseItem, frozen=True, kw_only=True, tag="function_call_output"):
+    """The status `incomplete` tells the model that the call failed."""
+
+    call_id: str
+    output: str | list[InputPart]
+    status: Status = "completed"
+
+    @property
+    def text(self) -> str:
+        return self.output if isinstance(self.output, str) else text_of(self.output)
+
+
+class ShellAction(Struct, frozen=True, kw_only=True):
+    commands: list[str]
+    timeout_ms: int | None = None
+    max_output_length: int | None = None
+
+
+class InContainer(Struct, frozen=True, tag="container_reference"):
+    container_id: str
+
+
+class OnClient(Struct, frozen=True, tag="local"):
+    pass
+
+
+class ShellCall(BaseItem, frozen=True, kw_only=True, tag="shell_call"):
+    call_id: str
+    action: ShellAction
+    environment: InContainer | OnClient | None = None
+    status: Status = "completed"
+
+
+class Exit(Struct, frozen=True, tag="exit"):
+    exit_code: int
+
+
+class Timeout(Struct, frozen=True, tag="timeout"):
+    pass
+
+
+class CommandResult(Struct, frozen=True, kw_only=True):
+    stdout: str
+    stderr: str
+    outcome: Exit | Timeout
+
+
+class ShellOutput(BaseItem, frozen=True, kw_only=True, tag="shell_call_output"):
+    call_id: str
+    output: list[CommandResult]
+    max_output_length: int | None = None
+    status: Status = "completed"
+
+
+class Compaction(BaseItem, frozen=True, kw_only=True, tag="compaction"):
+    """`encrypted_content` is the plain JSON of a `skillyard.sessions.summary.Summary`."""
+
+    encrypted_content: str
+
+
+class Source(Struct, frozen=True, tag="url"):
+    url: str
+
+
+class Search(Struct, frozen=True, kw_only=True, tag="search"):
+    query: str | None = None
+    queries: list[str] | None = None
+    sources: list[Source] | None = None
+
+
+class OpenPage(Struct, frozen=True, tag="open_page"):
+    url: str | None = None
+
+
+class FindInPage(Struct, frozen=True, kw_only=True, tag="find_in_page"):
+    url: str
+    pattern: str
+
+
+class TextResult(Struct, frozen=True, kw_only=True, tag="text_result"):
+    url: str | None = None
+    title: str | None = None
+    snippet: str | None = None
+
+
+class WebSearchCall(BaseItem, frozen=True, kw_only=True, tag="web_search_call"):
+    action: Search | OpenPage | FindInPage
+    results: list[TextResult] | None = None
+    status: Literal["in_progress", "searching", "completed", "failed", "incomplete"] = "completed"
+
+
+AgentAction = Literal["spawn_agent", "interrupt_agent", "list_agents", "send_message", "followup_task", "wait_agent"]
+
+
+class MultiAgentCall(BaseItem, frozen=True, kw_only=True, tag="multi_agent_call"):
+    call_id: str
+    action: AgentAction
+    arguments: str
+
+
+class MultiAgentOutput(BaseItem, frozen=True, kw_only=True, tag="multi_agent_call_output"):
+    call_id: str
+    action: AgentAction
+    output: list[OutputText]
+
+
+class AgentMessage(BaseItem, frozen=True, kw_only=True, tag="agent_message"):
+    author: str
+    recipient: str
+    content: list[InputText | InputImage | OutputText | EncryptedContent]
+
+
+PlainItem = Message | Reasoning | FunctionCall | FunctionOutput
+"""What a model's context is made of. Every provider has these four."""
+
+Item = (
+    PlainItem | ShellCall | ShellOutput | Compaction | WebSearchCall | MultiAgentCall | MultiAgentOutput | AgentMessage
+)
+
+
+def text_of(parts: list[Part] | list[InputPart]) -> str:
+    texts = (part.refusal if isinstance(part, Refusal) else getattr(part, "text", None) for part in parts)
+    return "\n".join(text for text in texts if text is not None)
+
+
+def user_message(text: str, id: str = "") -> Message:
+    return Message(id=id, role="user", content=[InputText(text)])

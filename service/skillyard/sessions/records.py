@@ -1,0 +1,67 @@
+"""What the catalog says of sessions and their responses. Times are Unix seconds."""
+
+from typing import Any, Literal
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Struct
+
+from skillyard.sessions.events import Status
+
+CONVERSATION = "conv"
+
+
+class Session(Struct, frozen=True, kw_only=True):
+    """A conversation is a session whose id starts with `conv_`. `head` is the event that it goes on from."""
+
+    id: str
+    object: Literal["session"] = "session"
+    key_id: str
+    created_at: int
+    updated_at: int
+    retention_seconds: int | None
+    expires_at: int | None
+    imported: bool
+    head: str | None
+    metadata: dict[str, str]
+
+    @property
+    def is_conversation(self) -> bool:
+        return self.id.startswith(f"{CONVERSATION}_")
+
+    @classmethod
+    def of(cls, row: sa.Row[*tuple[Any, ...]]) -> "Session":
+        return msgspec.convert({**row._asdict(), "metadata": msgspec.json.decode(row.metadata)}, cls)
+
+
+class StoredResponse(Struct, frozen=True, kw_only=True):
+    """Its events run from `first_event` to `head`. After an import, its id is not the one in those events."""
+
+    id: str
+    session_id: str
+    previous_response_id: str | None
+    status: Status
+    created_at: int
+    first_event: str
+    head: str
+
+    @property
+    def running(self) -> bool:
+        return self.status in ("queued", "in_progress")
+
+    @classmethod
+    def of(cls, row: sa.Row[*tuple[Any, ...]]) -> "StoredResponse":
+        return msgspec.convert(row._asdict(), cls)
+
+
+class SessionFilter(Struct, frozen=True, kw_only=True):
+    """All that are given must hold. `skill` is an id, a name or a digest; `since` and `until` bound `created_at`."""
+
+    artifact: str | None = None
+    skill: str | None = None
+    container: str | None = None
+    file: str | None = None
+    item: str | None = None
+    key_id: str | None = None
+    since: int | None = None
+    until: int | None = None
