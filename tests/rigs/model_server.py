@@ -1,0 +1,205 @@
+"""A scripted model on loopback that speaks Chat Completions, Responses and Anthropic Messages.
+
+    def test_a_command_is_run(api, model_server):
+        script = model_server.script(shell("echo hi"), say("Done."))
+        api.openai.responses.create(model=script.name, input="Go.", tools=[HOSTED_SHELL])
+        assert "hi" in script.requests[1].results[0]
+
+The model's name chooses the script, so tests share one server. `model_server.settings` point a Skillyard server at it.
+"""
+
+import json
+import secrets
+import select
+import threading
+import traceback
+from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.rigs.scripted.replies import PROTOCOLS
+from tests.rigs.scripted.requests import Refused, Request
+from tests.rigs.scripted.turns import (
+    Gate,
+    Turn,
+    call,
+    cut_off,
+    drop,
+    fail,
+    filtered,
+    overflow,
+    rate_limit,
+    say,
+    shell,
+    stall,
+    think,
+)
+
+__all__ = [
+    "Gate",
+    "call",
+    "cut_off",
+    "drop",
+    "fail",
+    "filtered",
+    "overflow",
+    "rate_limit",
+    "say",
+    "shell",
+    "stall",
+    "think",
+]
+
+APIS = ("chat", "responses", "anthropic")
+HOSTED_SHELL = {"type": "shell", "environment": {"type": "container_auto"}}
+DECLARED_WINDOWS = (2000, 4000, 8000, 32000)
+_PATHS = {"/v1/chat/completions": "chat", "/v1/responses": "responses", "/v1/messages": "anthropic"}
+
+
+@dataclass
+class Script:
+    name: str
+    turns: list
+    window: int | None
+    requests: list[Request] = field(default_factory=list)
+    overflowed: list[Request] = field(default_factory=list)  # refused for their size; these use up no turn
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def answer(self, request):
+        if self.window and request.tokens > self.window:
+            self.overflowed.append(request)
+            return overflow()
+        with self.lock:
+            request.number = len(self.requests)
+            self.requests.append(request)
+        request.validate()
+        if request.number >= len(self.turns) and not (self.turns and callable(self.turns[-1])):
+            raise Refused(f"The script has {len(self.turns)} turns, and this is request {request.number + 1}.")
+        turn = self.turns[min(request.number, len(self.turns) - 1)]
+        turn = turn(request) if callable(turn) else turn
+        return say(turn) if isinstance(turn, str) else turn
+
+
+class ModelServer(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.scripts = {}
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def script(self, *turns, api="chat", window=None, declared=True, name=None):
+        """A turn is a Turn, a string to say, or a function of the Request; a function at the end answers for ever.
+
+        Requests above `window` tokens overflow. With `declared`, the settings tell Skillyard of that window.
+        """
+        told = window if window and declared else 0
+        assert told in (0, *DECLARED_WINDOWS), f"A declared window is one of {DECLARED_WINDOWS}."
+        script = Script(name or f"{api}-{told}-{secrets.token_hex(6)}", list(turns), window)
+        self.scripts[script.name] = script
+        return script
+
+    @property
+    def settings(self):
+        """For `start_server(**settings)`: each script is reached over its own `api`, any other name over chat."""
+        return {
+            "model_base_url": self.url,
+            "upstreams": {api: {"api": api, "base_url": self.url, "api_key": f"key-for-{api}"} for api in APIS},
+            "models": [
+                {"name": f"{api}-{window}-*", "upstream": api, "context": window or None}
+                for api in APIS
+                for window in (0, *DECLARED_WINDOWS)
+            ],
+        }
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def handle(self):
+        try:
+            super().handle()
+        except ConnectionError:
+            self.close_connection = True
+
+    def do_GET(self):
+        self._send(
+            200, {"object": "list", "data": [{"id": name, "object": "model"} for name in list(self.server.scripts)]}
+        )
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        api, script = _PATHS.get(self.path), self.server.scripts.get(body.get("model"))
+        if not api or not script:
+            message = f"The model {body.get('model')} does not exist at {self.path}."
+            return self._send(404, {"error": {"message": message, "code": "model_not_found"}})
+        try:
+            request = Request(api, body, {name.lower(): value for name, value in self.headers.items()})
+            turn = script.answer(request)
+        except Exception as error:
+            traceback.print_exc()
+            return self._send(
+                400, {"error": {"message": f"Scripted model: {error!r}", "type": "invalid_request_error"}}
+            )
+        if turn.overflow:
+            error = PROTOCOLS[api].overflow(request.tokens, script.window or request.tokens * 3 // 4)
+            return self._send(400, {"error": error})
+        return self._play(turn, request)
+
+    def _play(self, turn: Turn, request):
+        named = (replace(p, id=f"call_{secrets.token_hex(8)}") if p.id is None else p for p in turn.pieces)
+        turn, protocol = replace(turn, pieces=tuple(named)), PROTOCOLS[request.api]
+        if turn.status or not request.body.get("stream"):
+            self._misbehave(turn, turn.stall_after is not None, turn.drop_after is not None)
+            body = {"error": turn.error} if turn.status else protocol.whole(turn, request)
+            return self._send(turn.status or 200, body, turn.headers)
+        for number, frame in enumerate(protocol.frames(turn, request)):
+            self._misbehave(turn, turn.stall_after == number, turn.drop_after == number)
+            if number == 0:
+                self._begin(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+            name = f"event: {frame['type']}\n" if "type" in frame else ""
+            data = f"{name}data: {frame if isinstance(frame, str) else json.dumps(frame)}\n\n".encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+        return self.wfile.write(b"0\r\n\r\n")
+
+    def _misbehave(self, turn, stalls, drops):
+        if stalls:
+            turn.gate.reached.set()
+            hang_up = select.poll()
+            hang_up.register(self.connection, select.POLLIN)
+            while not turn.gate.opened.wait(0.02):
+                if hang_up.poll(0):
+                    turn.gate.abandoned.set()
+                    raise ConnectionAbortedError
+        if drops:
+            raise ConnectionAbortedError
+
+    def _begin(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def _send(self, status, body, headers=None):
+        data = json.dumps(body).encode()
+        self._begin(status, {"content-type": "application/json", "content-length": str(len(data)), **(headers or {})})
+        self.wfile.write(data)
+
+
+@pytest.fixture(scope="session")
+def model_server():
+    with ModelServer() as server:
+        yield server
