@@ -1,0 +1,170 @@
+"""OpenAI's Chat Completions, which nearly every model server speaks."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from skillyard.models.draft import Draft
+from skillyard.models.history import text_of, with_one_system
+from skillyard.models.prompt import (
+    Content,
+    Document,
+    Image,
+    NamedTool,
+    OutputFormat,
+    Prompt,
+    Reasoning,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
+from skillyard.models.protocols.wire import Json, Reported, Target, arguments_text, given, opened
+from skillyard.models.reply import Stop, Usage
+
+# Not part of OpenAI's protocol, and servers differ in the name. Each gets its reasoning back as it sent it.
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_STOPS: dict[str, Stop] = {"length": "length", "content_filter": "filtered"}
+
+
+def conversation(prompt: Prompt, issuer: str | None = None) -> Json:
+    system, history = with_one_system(prompt, issuer)
+    messages = [{"role": "system", "content": system}] if system else []
+    for by_assistant, turn in groupby(history, lambda message: message.role == "assistant"):
+        parts = [part for message in turn for part in message.content]
+        messages.extend([_assistant(parts)] if by_assistant else _results_and_user(parts))
+    return given(messages=messages, tools=[_tool(tool) for tool in prompt.tools] or None)
+
+
+def request(prompt: Prompt, target: Target) -> Json:
+    options = prompt.options
+    body = {"model": target.model, **conversation(prompt, target.issuer)} | given(
+        response_format=options.output_format and _format(options.output_format),
+        temperature=options.temperature,
+        top_p=options.top_p,
+        presence_penalty=options.presence_penalty,
+        frequency_penalty=options.frequency_penalty,
+        reasoning_effort=options.reasoning_effort,
+        verbosity=options.verbosity,
+        prompt_cache_key=options.cache_key,
+        **{target.max_tokens_field: options.max_output_tokens},
+    )
+    if prompt.tools and isinstance(options.tool_choice, NamedTool):
+        body["tool_choice"] = {"type": "function", "function": {"name": options.tool_choice.name}}
+    elif prompt.tools and options.tool_choice != "auto":
+        body["tool_choice"] = options.tool_choice
+    if prompt.tools and not options.parallel_tool_calls:
+        body["parallel_tool_calls"] = False
+    if target.stream:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    return body
+
+
+def _assistant(parts: Sequence[Content]) -> Json:
+    calls = [
+        given(
+            id=part.id,
+            type="function",
+            function={"name": part.name, "arguments": part.arguments},
+            extra_content=opened(part.sealed).get("extra_content"),
+        )
+        for part in parts
+        if isinstance(part, ToolCall)
+    ]
+    text = text_of(parts)
+    message: Json = {"role": "assistant", "content": text or (None if calls else "")} | given(tool_calls=calls or None)
+    for part in parts:
+        if isinstance(part, Reasoning):
+            seal = opened(part.sealed)
+            if (name := seal.get("field")) in _REASONING_FIELDS:
+                message[name] = message.get(name, "") + part.text
+            message |= given(reasoning_details=seal.get("details"))
+    return message
+
+
+def _results_and_user(parts: Sequence[Content]) -> Iterator[Json]:
+    rest: list[Content] = []
+    for part in parts:
+        if isinstance(part, ToolResult):
+            yield {"role": "tool", "tool_call_id": part.call_id, "content": text_of(part.content)}
+            # A tool message holds text only.
+            if images := [inner for inner in part.content if isinstance(inner, Image)]:
+                rest += [Text(f"Images from call {part.call_id}:"), *images]
+        else:
+            rest.append(part)
+    if rest:
+        plain = all(isinstance(part, Text) for part in rest)
+        yield {"role": "user", "content": text_of(rest) if plain else [_user_part(part) for part in rest]}
+
+
+def _user_part(part: Content) -> Json:
+    if isinstance(part, Image):
+        detail = {"auto": None, "original": "high"}.get(part.detail, part.detail)
+        return {"type": "image_url", "image_url": given(url=part.url, detail=detail)}
+    if isinstance(part, Document):
+        return {"type": "file", "file": {"filename": part.filename, "file_data": part.url}}
+    return {"type": "text", "text": text_of([part])}
+
+
+def _tool(tool: Tool) -> Json:
+    function = given(
+        name=tool.name, description=tool.description, parameters=tool.parameters, strict=tool.strict or None
+    )
+    return {"type": "function", "function": function}
+
+
+def _format(wanted: OutputFormat) -> Json:
+    if wanted.schema is None:
+        return {"type": "json_object"}
+    schema = given(name=wanted.name, description=wanted.description, schema=wanted.schema, strict=wanted.strict)
+    return {"type": "json_schema", "json_schema": schema}
+
+
+class Reader:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._call_ids: dict[int, str] = {}
+
+    def whole(self, body: Json) -> None:
+        if body.get("error"):
+            raise Reported(body)
+        choice = body["choices"][0]
+        calls = [{**call, "index": index} for index, call in enumerate(choice["message"].get("tool_calls") or [])]
+        delta = {**choice["message"], "tool_calls": calls}
+        self.event({**body, "choices": [{"delta": delta, "finish_reason": choice.get("finish_reason") or "stop"}]})
+
+    def event(self, event: Json) -> None:
+        for choice in event.get("choices") or []:
+            self._delta(choice.get("delta") or {})
+            if choice.get("finish_reason") == "error":
+                raise Reported(choice)
+            if choice.get("finish_reason"):
+                self._draft.stop = _STOPS.get(choice["finish_reason"], "end")
+        if usage := event.get("usage"):
+            self._draft.usage = Usage(
+                input_tokens=usage.get("prompt_tokens") or 0,
+                output_tokens=usage.get("completion_tokens") or 0,
+                cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+                cache_write_tokens=(usage.get("prompt_tokens_details") or {}).get("cache_write_tokens") or 0,
+                reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
+            )
+
+    def _delta(self, delta: Json) -> None:
+        draft = self._draft
+        if name := next((name for name in _REASONING_FIELDS if delta.get(name)), None):
+            draft.write("reasoning", 0, delta[name])
+            draft.seal("reasoning", 0)["field"] = name
+        if details := delta.get("reasoning_details"):
+            draft.seal("reasoning", 0).setdefault("details", []).extend(details)
+        content = delta.get("content")
+        draft.write("text", 0, "".join(p.get("text", "") for p in content) if isinstance(content, list) else content)
+        draft.write("text", 0, delta.get("refusal"))
+        for call in delta.get("tool_calls") or []:
+            function, index = call.get("function") or {}, call.get("index") or 0
+            # Some servers number every call 0. A new id with a name is a new call.
+            if call.get("id") and function.get("name"):
+                self._call_ids[index] = call["id"]
+            key = (index, self._call_ids.get(index))
+            draft.start_call(key, call.get("id"), function.get("name") or "")
+            draft.write("call", key, arguments_text(function.get("arguments")))
+            if call.get("extra_content"):
+                draft.seal("call", key)["extra_content"] = call["extra_content"]

@@ -1,0 +1,166 @@
+"""OpenAI's Responses, always with `store: false`: the upstream keeps nothing."""
+
+from collections.abc import Hashable, Iterator
+
+from skillyard.models.draft import Draft, Kind
+from skillyard.models.history import portable, text_of
+from skillyard.models.prompt import (
+    Content,
+    Document,
+    Image,
+    Message,
+    NamedTool,
+    OutputFormat,
+    Prompt,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from skillyard.models.protocols.wire import Json, Reported, Target, arguments_text, given, opened
+from skillyard.models.reply import Usage
+
+_DELTAS: dict[str, Kind] = {
+    "response.output_text.delta": "text",
+    "response.refusal.delta": "text",
+    "response.reasoning_text.delta": "reasoning",
+    "response.reasoning.delta": "reasoning",
+    "response.reasoning_summary_text.delta": "reasoning",
+    "response.function_call_arguments.delta": "call",
+}
+
+
+def conversation(prompt: Prompt, issuer: str | None = None) -> Json:
+    tools = [
+        given(type="function", name=t.name, description=t.description, parameters=t.parameters, strict=t.strict)
+        for t in prompt.tools
+    ]
+    items = [item for message in portable(prompt.messages, issuer) for item in _items(message)]
+    return given(instructions=prompt.instructions or None, input=items, tools=tools or None)
+
+
+def request(prompt: Prompt, target: Target) -> Json:
+    options = prompt.options
+    output_format = options.output_format and _format(options.output_format)
+    body = {"model": target.model, **conversation(prompt, target.issuer)} | given(
+        store=False,
+        include=["reasoning.encrypted_content"],
+        text=given(format=output_format, verbosity=options.verbosity) or None,
+        reasoning=given(effort=options.reasoning_effort, summary=options.reasoning_summary) or None,
+        max_output_tokens=options.max_output_tokens,
+        temperature=options.temperature,
+        top_p=options.top_p,
+        presence_penalty=options.presence_penalty or None,
+        frequency_penalty=options.frequency_penalty or None,
+        prompt_cache_key=options.cache_key,
+        stream=target.stream or None,
+    )
+    if prompt.tools and isinstance(options.tool_choice, NamedTool):
+        body["tool_choice"] = {"type": "function", "name": options.tool_choice.name}
+    elif prompt.tools and options.tool_choice != "auto":
+        body["tool_choice"] = options.tool_choice
+    if prompt.tools and not options.parallel_tool_calls:
+        body["parallel_tool_calls"] = False
+    return body
+
+
+def _items(message: Message) -> Iterator[Json]:
+    if message.role in ("system", "user"):
+        yield {"type": "message", "role": message.role, "content": [_input_part(part) for part in message.content]}
+        return
+    for part in message.content:
+        match part:
+            case Text():
+                content = [{"type": "output_text", "text": part.text, "annotations": []}]
+                yield {"type": "message", "role": "assistant", "content": content}
+            case Reasoning():
+                yield _reasoning(part)
+            case ToolCall():
+                yield {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
+            case ToolResult():
+                plain = all(isinstance(inner, Text) for inner in part.content)
+                output = text_of(part.content) if plain else [_input_part(inner) for inner in part.content]
+                yield {"type": "function_call_output", "call_id": part.call_id, "output": output}
+
+
+def _reasoning(part: Reasoning) -> Json:
+    seal = opened(part.sealed)
+    summary = [{"type": "summary_text", "text": part.text}] if part.text and not seal.get("raw") else []
+    content = [{"type": "reasoning_text", "text": part.text}] if seal.get("raw") else None
+    encrypted = seal.get("encrypted_content")
+    return given(type="reasoning", id=seal.get("id"), summary=summary, content=content, encrypted_content=encrypted)
+
+
+def _input_part(part: Content) -> Json:
+    if isinstance(part, Image):
+        return {"type": "input_image", "image_url": part.url, "detail": part.detail}
+    if isinstance(part, Document):
+        return {"type": "input_file", "filename": part.filename, "file_data": part.url}
+    return {"type": "input_text", "text": text_of([part])}
+
+
+def _format(wanted: OutputFormat) -> Json:
+    if wanted.schema is None:
+        return {"type": "json_object"}
+    return given(
+        type="json_schema", name=wanted.name, description=wanted.description, schema=wanted.schema, strict=wanted.strict
+    )
+
+
+class Reader:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+
+    def whole(self, body: Json) -> None:
+        if body.get("error") or body.get("status") in ("failed", "cancelled"):
+            raise Reported(body)
+        if not len(self._draft):
+            for index, item in enumerate(body["output"]):
+                self._item(index, item)
+        if body.get("status") == "incomplete":
+            reason = (body.get("incomplete_details") or {}).get("reason")
+            self._draft.stop = "filtered" if reason == "content_filter" else "length"
+        else:
+            self._draft.stop = "end"
+        usage = body.get("usage") or {}
+        self._draft.usage = Usage(
+            input_tokens=usage.get("input_tokens") or 0,
+            output_tokens=usage.get("output_tokens") or 0,
+            cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
+            cache_write_tokens=(usage.get("input_tokens_details") or {}).get("cache_write_tokens") or 0,
+            reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
+        )
+
+    def event(self, event: Json) -> None:
+        item = event.get("item") or {}
+        # llama.cpp does not number its items.
+        key = event.get("output_index", event.get("item_id") or item.get("id") or item.get("call_id"))
+        match event.get("type"):
+            case "response.output_item.added" if item["type"] == "function_call":
+                self._draft.start_call(key, item.get("call_id"), item["name"])
+            case "response.reasoning_summary_part.added" if event.get("summary_index"):
+                self._draft.write("reasoning", key, "\n\n")
+            case "response.output_item.done":
+                self._item(key, item)
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self.whole(event["response"])
+            case "error":
+                raise Reported(event)
+            case name if name in _DELTAS:
+                self._draft.write(_DELTAS[name], key, event["delta"])
+
+    def _item(self, key: Hashable, item: Json) -> None:
+        draft = self._draft
+        content = "".join(part.get("text") or part.get("refusal") or "" for part in item.get("content") or [])
+        match item["type"]:
+            case "message":
+                draft.settle("text", key, content)
+            case "function_call":
+                draft.start_call(key, item.get("call_id"), item["name"])
+                draft.settle("call", key, arguments_text(item.get("arguments")))
+            case "reasoning":
+                draft.settle("reasoning", key, content or "\n\n".join(p["text"] for p in item.get("summary") or []))
+                if encrypted := item.get("encrypted_content") or None:
+                    draft.seal("reasoning", key).update(given(id=item.get("id"), encrypted_content=encrypted))
+                if content:
+                    draft.seal("reasoning", key).update(given(id=item.get("id"), raw=True))
