@@ -1,0 +1,74 @@
+"""One side of an HTTP/1.1 conversation."""
+
+import asyncio
+
+import h11
+
+from skillyard_workers.bytestream import ByteStream
+from skillyard_workers.egress.streams import Rewound
+
+MAX_HEAD = 1 << 16
+
+Headers = list[tuple[bytes, bytes]]
+
+
+class Peer:
+    def __init__(self, stream: ByteStream, our_role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+        self.stream = stream
+        self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD)
+
+    async def receive(self) -> h11.Event | type[h11.PAUSED]:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(await self.stream.receive())
+        assert isinstance(event, h11.Event) or event is h11.PAUSED
+        return event
+
+    async def send(self, event: h11.Event) -> None:
+        if data := self.http.send(event):
+            await self.stream.send(data)
+
+    async def send_body(self, data: bytes) -> None:
+        if data:
+            await self.send(h11.Data(data=data))
+
+    def next_cycle(self) -> bool:
+        """Gets ready for another request, if the connection can carry one."""
+        if self.http.our_state is h11.DONE and self.http.their_state is h11.DONE:
+            self.http.start_next_cycle()
+            return True
+        return False
+
+    async def is_silent(self) -> bool:
+        """A resting server that has sent anything at all has hung up, or is about to."""
+        try:
+            async with asyncio.timeout(0):
+                await self.stream.receive()
+        except TimeoutError:
+            return not self.http.trailing_data[0]
+        except OSError:
+            pass
+        return False
+
+    def detach(self) -> ByteStream:
+        """The connection after a CONNECT or an upgrade."""
+        return Rewound(self.stream, self.http.trailing_data[0])
+
+
+def values(headers: Headers, name: bytes) -> list[bytes]:
+    """The elements of a header that is a list of case-insensitive words."""
+    words = (word for key, value in headers if key.lower() == name for word in value.lower().split(b","))
+    return [word.strip() for word in words if word.strip()]
+
+
+def without(headers: Headers, *names: bytes) -> Headers:
+    return [(key, value) for key, value in headers if key.lower() not in names]
+
+
+def end_to_end(headers: Headers) -> Headers:
+    """Drops what concerns one connection only. Framing stays, whatever `Connection` lists: h11 goes by it."""
+    listed = set(values(headers, b"connection")) - {b"content-length", b"transfer-encoding"}
+    if values(headers, b"transfer-encoding"):
+        # With both, the next hop might end the body elsewhere than we do, and read the rest as a request.
+        listed.add(b"content-length")
+    hop_by_hop = b"connection keep-alive proxy-connection proxy-authorization proxy-authenticate te trailer upgrade"
+    return without(headers, *hop_by_hop.split(), *listed)

@@ -1,0 +1,49 @@
+"""The proxy of one container."""
+
+import asyncio
+
+from skillyard_workers.bytestream import ByteStream
+from skillyard_workers.egress.authority import Authority
+from skillyard_workers.egress.connection import Connection, PolicySource, Sink
+from skillyard_workers.egress.decisions import Refused
+from skillyard_workers.egress.dialer import Dialer
+from skillyard_workers.egress.policy import Policy, judge
+
+
+class Proxy:
+    """It asks for the policy before each request, and a source that takes its time holds the traffic back."""
+
+    def __init__(
+        self, dialer: Dialer, authority: Authority, policy: PolicySource, sink: Sink, max_connections: int
+    ) -> None:
+        self._dialer = dialer
+        self._authority = authority
+        self._sink = sink
+        self._max_connections = max_connections
+        self._policy = policy
+        self._open: dict[Connection, asyncio.Task[None]] = {}
+
+    def enforce(self, policy: Policy) -> None:
+        """Ends the passages under way that a new policy would not have begun as they are."""
+        for connection, task in self._open.items():
+            if connection.admitted:
+                origin, earlier = connection.admitted
+                if judge(policy, origin) or policy.secrets_for(origin.host) != earlier.secrets_for(origin.host):
+                    task.cancel()
+
+    async def serve(self, stream: ByteStream) -> None:
+        """Serves a connection until it is of no more use. The caller closes it."""
+        connection = Connection(stream, self._policy, self._dialer, self._authority, self._sink)
+        if sum(not other.turned_away for other in self._open) >= self._max_connections:
+            message = f"A container may hold {self._max_connections} connections at once. Close some, then try again."
+            connection.turned_away = Refused("too_many_connections", message)
+        task = self._open[connection] = asyncio.create_task(connection.run())
+        task.add_done_callback(lambda _: self._open.pop(connection))
+        try:
+            await asyncio.wait([task])
+        finally:
+            # Whoever cancels this may rely on the connection's decision having reached the sink.
+            task.cancel()
+            await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
