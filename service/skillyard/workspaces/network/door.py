@@ -1,0 +1,87 @@
+"""One running container's way to the network."""
+
+import asyncio
+from collections import deque
+
+from skillyard.workspaces.network.environment import BUNDLE_PATH, environment
+from skillyard.workspaces.network.outside import Outside
+from skillyard.workspaces.network.policy import CLOSED, SealedPolicy
+from skillyard.workspaces.network.recorder import Record, Recorder
+from skillyard.workspaces.network.sealing import Sealer
+from skillyard_workers.channel.egress import Listener
+from skillyard_workers.channel.guest import Guest
+from skillyard_workers.egress.decisions import Decision
+from skillyard_workers.egress.policy import Policy
+from skillyard_workers.egress.proxy import Proxy
+
+_MAX_NOTES = 5
+# Turning a client away with a reason takes a connection too.
+_SPARE_CONNECTIONS = 16
+
+
+class Door:
+    def __init__(self, outside: Outside, sealer: Sealer, project: str, guest: Guest, record: Record) -> None:
+        self.environment: dict[str, str] = {}
+        """For every command."""
+        self._outside = outside
+        self._sealer = sealer
+        self._project = project
+        self._guest = guest
+        self._recorder = Recorder(record)
+        self._sealed = CLOSED
+        self._unsealed = Policy()
+        self._changing = asyncio.Lock()
+        self._opened: tuple[Proxy, Listener] | None = None
+        self._stops = 0
+        self._notes: deque[tuple[int, str]] = deque(maxlen=100)
+
+    async def apply(self, sealed: SealedPolicy) -> None:
+        """Replaces the policy, for processes that are already running too."""
+        async with self._changing:
+            if not self._opened:
+                if not sealed.enabled:
+                    return
+                self._opened = await self._open()
+            proxy, listener = self._opened
+            self._unsealed = await self._sealer.unseal(self._project, sealed)
+            self._sealed = sealed
+            proxy.enforce(self._unsealed)
+            names = [secret.name for secret in sealed.secrets]
+            self.environment = environment(listener.port, names) if sealed.enabled else {}
+
+    def mark(self) -> int:
+        return self._stops
+
+    async def settle(self, mark: int) -> str:
+        """Waits for the log, and words what the proxy has stopped since `mark`: curl and git do not say why."""
+        await self._recorder.drain()
+        notes = list(dict.fromkeys(note for number, note in self._notes if number >= mark))
+        return "".join(f"[network] {note}\n" for note in notes[:_MAX_NOTES])
+
+    async def close(self) -> None:
+        async with self._changing:
+            if self._opened:
+                await self._opened[1].aclose()
+            await self._recorder.close()
+
+    async def _open(self) -> tuple[Proxy, Listener]:
+        outside = self._outside
+        await self._guest.write(BUNDLE_PATH, await asyncio.to_thread(outside.bundle))
+        proxy = Proxy(outside.dialer, outside.authority, self._policy, self._decided, outside.max_connections)
+        return proxy, await self._guest.listen(
+            proxy.serve, max_connections=outside.max_connections + _SPARE_CONNECTIONS
+        )
+
+    async def _policy(self) -> Policy:
+        """Asked before each request, so the withdrawal of one of the project's secrets needs no message to arrive."""
+        await self._recorder.room()
+        async with self._changing:
+            if any(secret.ciphertext is None for secret in self._sealed.secrets):
+                return await self._sealer.unseal(self._project, self._sealed)
+            return self._unsealed
+
+    def _decided(self, decision: Decision) -> None:
+        if decision.message:
+            self._notes.append((self._stops, decision.message))
+            self._stops += 1
+        self._recorder.add(decision)
