@@ -39,7 +39,7 @@ class ImportOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
 
 class Column(Struct, frozen=True, kw_only=True):
-    """`type` is the one declared to SQLite. `format` says how to read the values: dates are ISO text, booleans 0 or 1."""
+    """`type` is the one declared to SQLite. `format` tells how to read it: dates are ISO text, booleans 0 or 1."""
 
     name: str
     type: str
