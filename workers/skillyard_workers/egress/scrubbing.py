@@ -19,7 +19,6 @@ MIN_LENGTH = 4
 """Anything shorter occurs in most replies by chance, and masking it would only damage them."""
 
 _MIN_BASE64 = 7
-_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 def spellings(value: str) -> set[bytes]:
@@ -87,22 +86,26 @@ class Inflater:
     """Undoes gzip or deflate in bounded pieces. Damaged or unfinished input is a `zlib.error`."""
 
     def __init__(self) -> None:
-        self._member = zlib.decompressobj(_GZIP_OR_ZLIB)
-        self._begun = False
+        self._member: zlib._Decompress | None = None
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        self._begun = True
-        while True:
-            if self._member.eof:
-                if not data:
-                    return
-                self._member = zlib.decompressobj(_GZIP_OR_ZLIB)
+        while data or self._member:
+            self._member = self._member or zlib.decompressobj(_window_bits(data[0]))
             piece = self._member.decompress(data, CHUNK)
-            data = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
-            if not piece and not data:
+            data = self._member.unconsumed_tail
+            if self._member.eof:
+                data, self._member = self._member.unused_data, None
+            elif not piece:
                 return
             yield piece
 
     def finish(self) -> None:
-        if self._begun and not self._member.eof:
+        if self._member:
             raise zlib.error("cut off")
+
+
+def _window_bits(first_byte: int) -> int:
+    """zlib's way to say gzip, zlib, or the bare deflate that some servers send instead."""
+    if first_byte == 0x1F:
+        return 16 + zlib.MAX_WBITS
+    return zlib.MAX_WBITS if first_byte & 0x0F == zlib.DEFLATED else -zlib.MAX_WBITS
