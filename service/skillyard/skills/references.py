@@ -41,4 +41,5 @@ class ResolvedSkill(Struct, frozen=True, kw_only=True):
     description: str
     slug: str
     digest: str
+    manifest: str = "SKILL.md"
     warnings: tuple[Notice, ...] = ()

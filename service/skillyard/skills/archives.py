@@ -1,0 +1,179 @@
+"""Reads zip and tar archives into an intake. Nothing is extracted to disk, and no declared size is believed."""
+
+import bz2
+import copy
+import gzip
+import io
+import lzma
+import stat
+import struct
+import tarfile
+import zipfile
+import zlib
+from functools import partial
+
+from skillyard.errors import InvalidRequest
+from skillyard.skills import paths
+from skillyard.skills.intake import File, Intake
+
+_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08")
+_GZIP_MAGIC = b"\x1f\x8b"
+_ENCRYPTED, _LZMA_END_MARK, _UTF8_NAME = 0x1, 0x2, 0x800
+# Folders and debris do not count as files, but listing them is work too.
+_ENTRIES_PER_FILE = 10
+_TAR_CHUNK = 64 * 1024
+_UNREADABLE = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+    struct.error,
+    EOFError,
+    OSError,
+    ValueError,
+    IndexError,
+    OverflowError,
+    RecursionError,
+    NotImplementedError,
+)
+
+
+def is_archive(content: bytes) -> bool:
+    return content.startswith((*_ZIP_MAGIC, _GZIP_MAGIC)) or content[257:263] in (b"ustar\0", b"ustar ")
+
+
+def read_archive(content: bytes, intake: Intake) -> None:
+    try:
+        if content.startswith(_ZIP_MAGIC):
+            _read_zip(content, intake)
+        else:
+            _read_tar(content, intake)
+    except _UNREADABLE as error:
+        raise InvalidRequest(
+            f"The package is damaged, or is not a zip, tar or tar.gz archive ({paths.shown(str(error))}). "
+            "Pack it again.",
+            code="invalid_archive",
+        ) from None
+
+
+def _read_zip(content: bytes, intake: Intake) -> None:
+    # zipfile builds an object for every entry before it can be asked how many there are.
+    if content.count(b"PK\x01\x02") > max(intake.limits.skill_max_files * _ENTRIES_PER_FILE, 50_000):
+        raise intake.too_many_files()
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        entries = archive.infolist()
+        if any(entry.flag_bits & _ENCRYPTED for entry in entries):
+            raise InvalidRequest("The zip is encrypted. Pack it again with no password.", code="encrypted_archive")
+        if sum(entry.compress_size for entry in entries) > len(content):
+            raise zipfile.BadZipFile("its entries overlap, as in a zip bomb")
+        for entry in entries:
+            name, mode = _zip_name(entry), entry.external_attr >> 16
+            if name.endswith(("/", "\\")) or stat.S_ISDIR(mode):
+                continue
+            read = partial(_inflate, archive, entry)
+            if stat.S_ISLNK(mode):
+                intake.add_link(name, read(paths.MAX_PATH_BYTES + 1).decode(errors="surrogateescape"))
+            else:
+                intake.add_file(name, read, executable=bool(mode & stat.S_IXUSR))
+
+
+def _zip_name(entry: zipfile.ZipInfo) -> str:
+    if entry.flag_bits & _UTF8_NAME:
+        return entry.orig_filename
+    try:
+        # Finder and Info-ZIP write UTF-8 without saying so.
+        return entry.orig_filename.encode("cp437").decode()
+    except UnicodeDecodeError:
+        return entry.orig_filename
+
+
+def _inflate(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, limit: int) -> bytes:
+    # zipfile inflates bzip2 and LZMA without a bound, so it is asked only for the packed bytes.
+    stored = copy.copy(entry)
+    stored.compress_type, stored.file_size = zipfile.ZIP_STORED, entry.compress_size
+    del stored.CRC
+    packed = archive.read(stored)
+    match entry.compress_type:
+        case zipfile.ZIP_STORED:
+            content = packed[:limit]
+        case zipfile.ZIP_DEFLATED:
+            content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, limit)
+        case zipfile.ZIP_BZIP2:
+            content = bz2.BZ2Decompressor().decompress(packed, limit)
+        case zipfile.ZIP_LZMA:
+            size = struct.pack("<q", -1 if entry.flag_bits & _LZMA_END_MARK else entry.file_size)
+            decompressor = lzma.LZMADecompressor(lzma.FORMAT_ALONE, memlimit=128 * 1024 * 1024)
+            content = decompressor.decompress(packed[4:9] + size + packed[9:], limit)
+        case method:
+            raise zipfile.BadZipFile(f"compression method {method} is not supported; use deflate")
+    if len(content) < limit and (len(content), zlib.crc32(content)) != (entry.file_size, entry.CRC):
+        raise zipfile.BadZipFile(f"{entry.filename} does not match its size and checksum")
+    return content
+
+
+class _TarStream(io.RawIOBase):
+    """Bounds what tarfile inflates by itself: headers, and the members that it skips."""
+
+    def __init__(self, content: bytes, intake: Intake) -> None:
+        source = io.BytesIO(content)
+        self._source = gzip.GzipFile(fileobj=source) if content.startswith(_GZIP_MAGIC) else source
+        self._intake = intake
+        limits = intake.limits
+        self._end = limits.skill_max_unpacked_bytes + limits.skill_max_files * 4096 + 2 * _TAR_CHUNK
+
+    def read(self, size: int = -1) -> bytes:
+        if not 0 <= size <= 4 * _TAR_CHUNK:
+            raise tarfile.ReadError("a header is too long")
+        self._check(self.tell())
+        return self._source.read(size)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if offset < self.tell():
+            raise tarfile.ReadError("a member points backwards")
+        self._check(offset)
+        return self._source.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._source.tell()
+
+    def _check(self, position: int) -> None:
+        if position > self._end:
+            raise self._intake.too_large_unpacked()
+
+
+def _read_tar(content: bytes, intake: Intake) -> None:
+    stream = _TarStream(content, intake)
+    with tarfile.TarFile(fileobj=stream, encoding="utf-8") as archive:
+        for count, member in enumerate(archive):
+            if count > intake.limits.skill_max_files * _ENTRIES_PER_FILE:
+                raise intake.too_many_files()
+            if member.issym():
+                intake.add_link(member.name, member.linkname)
+            elif member.islnk():
+                _add_hard_link(member, intake)
+            elif member.isfile() and not member.issparse():
+                read = partial(_read_member, stream, member)
+                intake.add_file(member.name, read, executable=bool(member.mode & stat.S_IXUSR))
+            elif not member.isdir():
+                intake.add_special(member.name)
+    # tarfile takes a broken header for the end; gzip checks its checksum only at the end.
+    while rest := stream.read(_TAR_CHUNK):
+        if rest.strip(b"\0"):
+            raise tarfile.ReadError("a header is broken")
+
+
+def _read_member(stream: _TarStream, member: tarfile.TarInfo, limit: int) -> bytes:
+    stream.seek(member.offset_data)
+    wanted = min(member.size, limit)
+    content = b"".join(stream.read(min(_TAR_CHUNK, wanted - start)) for start in range(0, wanted, _TAR_CHUNK))
+    if len(content) < wanted:
+        raise tarfile.ReadError(f"{member.name} is cut short")
+    return content
+
+
+def _add_hard_link(member: tarfile.TarInfo, intake: Intake) -> None:
+    original = intake.members.get(paths.normalize(member.linkname) or "")
+    if isinstance(original, File):
+        intake.add_file(member.name, lambda _: original.content, executable=original.executable)
+    else:
+        intake.add_special(member.name)

@@ -1,0 +1,107 @@
+"""Gathers an upload's files within the limits, and every fault met on the way."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from skillyard.errors import InvalidRequest, SkillyardError, TooLarge
+from skillyard.skills import paths
+from skillyard.skills.settings import SkillSettings
+
+_MAX_FAULTS = 50
+
+
+class File(Struct, frozen=True):
+    content: bytes
+    executable: bool = False
+
+
+class Link(Struct, frozen=True):
+    target: str
+
+
+Member = File | Link
+Reader = Callable[[int], bytes]
+"""Reads one file's content, stopping at the given number of bytes."""
+
+
+class Intake:
+    def __init__(self, limits: SkillSettings) -> None:
+        self.limits = limits
+        self.members: dict[str, Member] = {}
+        self.faults: list[SkillyardError] = []
+        self._unpacked = 0
+
+    def add_file(self, name: str, read: Reader, *, executable: bool = False) -> None:
+        if path := self._admit(name):
+            content = read(self.limits.skill_max_file_bytes + 1)
+            self._count(len(content))
+            if len(content) <= self.limits.skill_max_file_bytes:
+                self.members[path] = File(content, executable)
+                return
+            self.fault(
+                TooLarge(
+                    f"{path}: unpacks to more than the limit of {self.limits.skill_max_file_bytes:,} bytes a file.",
+                    code="skill_file_too_large",
+                )
+            )
+            if paths.is_manifest(path):
+                raise refusal(self.faults)
+
+    def add_link(self, name: str, target: str) -> None:
+        if path := self._admit(name):
+            self.members[path] = Link(unicodedata.normalize("NFC", target))
+
+    def add_special(self, name: str) -> None:
+        if path := self._admit(name):
+            self.fault(
+                InvalidRequest(f"{path}: a skill holds only ordinary files, folders and links.", code="special_file")
+            )
+
+    def fault(self, fault: SkillyardError) -> None:
+        self.faults.append(fault)
+        if len(self.faults) >= _MAX_FAULTS:
+            raise refusal(self.faults)
+
+    def _admit(self, name: str) -> str | None:
+        try:
+            path = paths.normalize(name)
+        except InvalidRequest as fault:
+            self.fault(fault)
+            return None
+        if path in self.members:
+            self.fault(
+                InvalidRequest(
+                    f"{path}: duplicate entry. Give each file its own path, folders included.", code="duplicate_entry"
+                )
+            )
+            return None
+        if path and len(self.members) >= self.limits.skill_max_files:
+            raise self.too_many_files()
+        return path
+
+    def _count(self, size: int) -> None:
+        self._unpacked += size
+        if self._unpacked > self.limits.skill_max_unpacked_bytes:
+            raise self.too_large_unpacked()
+
+    def too_many_files(self) -> TooLarge:
+        return TooLarge(
+            f"The package has too many files; the limit is {self.limits.skill_max_files:,}.",
+            code="skill_too_many_files",
+        )
+
+    def too_large_unpacked(self) -> TooLarge:
+        return TooLarge(
+            f"The package unpacks to more than the limit of {self.limits.skill_max_unpacked_bytes:,} bytes.",
+            code="skill_unpacked_too_large",
+        )
+
+
+def refusal(faults: Sequence[SkillyardError]) -> SkillyardError:
+    """One error that tells of them all, so that an author mends a package in one round."""
+    if len(faults) == 1:
+        return faults[0]
+    listing = "".join(f"\n- {fault.message}" for fault in faults)
+    return InvalidRequest(f"The package has {len(faults)} faults:{listing}", code="invalid_skill")
