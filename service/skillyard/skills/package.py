@@ -11,6 +11,8 @@ from skillyard.skills import archives, paths, review
 from skillyard.skills.frontmatter import Manifest, read_manifest
 from skillyard.skills.intake import File, Intake, Link, Member, refusal
 from skillyard.skills.settings import SkillSettings
+from skillyard.storage.digests import digest_of
+from skillyard.storage.tree_format import Entry
 
 MAX_NAME = 256
 _PROGRAM_MAGIC = (b"#!", b"\x7fELF")
@@ -34,6 +36,14 @@ class Package(Struct, frozen=True, kw_only=True):
     @property
     def size(self) -> int:
         return sum(len(member.content) for member in self.members.values() if isinstance(member, File))
+
+    def entries(self) -> dict[str, Entry]:
+        return {
+            path: Entry("file", digest_of(member.content), len(member.content), member.executable)
+            if isinstance(member, File)
+            else Entry("link", target=member.target)
+            for path, member in self.members.items()
+        }
 
 
 def read_package(parts: Sequence[Part], limits: SkillSettings, *, strict: bool = False) -> Package:

@@ -1,5 +1,3 @@
-"""Limits on skill packages, and the size of the cache of unpacked ones."""
-
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -8,6 +6,8 @@ MB = 1024 * 1024
 
 
 class SkillSettings(Struct, frozen=True, kw_only=True):
+    """Skills"""
+
     skill_max_package_bytes: Annotated[
         int, Meta(gt=0, description="Largest skill upload, and the most that one request's inline skills may total.")
     ] = 50 * MB

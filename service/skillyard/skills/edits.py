@@ -1,0 +1,142 @@
+"""Changing skills and versions in the catalog."""
+
+import time
+from collections.abc import Iterable
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Struct
+
+from skillyard.errors import InvalidRequest, NotFound
+from skillyard.ids import new_id
+from skillyard.skills import queries
+from skillyard.skills.package import Package
+from skillyard.skills.records import Skill, Version
+from skillyard.skills.references import ResolvedSkill
+from skillyard.skills.schema import skills, versions
+from skillyard.storage import refs, schema
+from skillyard.storage.catalog import serialize
+
+
+class Published(Struct, frozen=True):
+    skill: Skill
+    version: Version
+    unchanged: bool
+
+
+class Edits:
+    """One transaction's changes to a project's skills. Such transactions take turns, so numbers and names never race."""
+
+    def __init__(self, db: sa.Connection, project: str) -> None:
+        serialize(db, _lock(project))
+        self._db = db
+        self._project = project
+
+    def find(self, id_or_name: str) -> Skill:
+        return queries.find_skill(self._db, self._project, id_or_name)
+
+    def create(self, package: Package, digest: str) -> Published:
+        skill_id = new_id("skill")
+        self._db.execute(
+            sa.insert(skills).values(
+                project=self._project,
+                id=skill_id,
+                name=package.name,
+                default_version=1,
+                latest_version=1,
+                last_number=1,
+                created_at=int(time.time()),
+            )
+        )
+        self._insert_version(skill_id, 1, package, digest)
+        skill = self.find(skill_id)
+        return Published(skill, self._latest(skill), unchanged=False)
+
+    def upsert(self, package: Package, digest: str, *, promote: bool) -> Published:
+        skill = queries.find_named(self._db, self._project, package.name)
+        return self.add_version(skill, package, digest, promote=promote) if skill else self.create(package, digest)
+
+    def add_version(self, skill: Skill, package: Package, digest: str, *, promote: bool) -> Published:
+        version = self._latest(skill)
+        unchanged = version.digest == digest
+        if not unchanged:
+            following = skills.c.last_number + 1
+            statement = self._update(skill).values(last_number=following, latest_version=following)
+            number = self._db.execute(statement.returning(skills.c.last_number)).scalar_one()
+            self._insert_version(skill.id, number, package, digest)
+            version = queries.find_version(self._db, self._project, skill, number)
+        return Published(self.promote(skill, version) if promote else self.find(skill.id), version, unchanged)
+
+    def promote(self, skill: Skill, version: Version) -> Skill:
+        self._db.execute(self._update(skill).values(default_version=int(version.version), name=version.name))
+        return self.find(skill.id)
+
+    def delete(self, skill: Skill) -> None:
+        self._delete_versions(self._versions_of(skill))
+        self._db.execute(sa.delete(skills).where(skills.c.project == self._project, skills.c.id == skill.id))
+
+    def delete_version(self, skill: Skill, version: Version) -> None:
+        this = versions.c.number == int(version.version)
+        latest = self._db.scalar(sa.select(sa.func.max(versions.c.number)).where(self._versions_of(skill), ~this))
+        if latest is None:
+            self.delete(skill)
+        elif version.version == skill.default_version:
+            raise InvalidRequest(
+                f"Version {version.version} is the default of '{skill.name}'. Make another the default first, "
+                "or delete the whole skill.",
+                code="default_version_in_use",
+            )
+        else:
+            self._delete_versions(self._versions_of(skill) & this)
+            self._db.execute(self._update(skill).values(latest_version=latest))
+
+    def _latest(self, skill: Skill) -> Version:
+        return queries.find_version(self._db, self._project, skill, "latest")
+
+    def _insert_version(self, skill_id: str, number: int, package: Package, digest: str) -> None:
+        self._db.execute(
+            sa.insert(versions).values(
+                project=self._project,
+                skill_id=skill_id,
+                number=number,
+                name=package.name,
+                description=package.description,
+                manifest=package.manifest,
+                digest=digest,
+                size=package.size,
+                file_count=len(package.members),
+                warnings=msgspec.json.encode(package.warnings).decode(),
+                created_at=int(time.time()),
+            )
+        )
+        refs.hold(self._db, self._project, queries.version_id(skill_id, number), trees=[digest])
+
+    def _delete_versions(self, which: sa.ColumnElement[bool]) -> None:
+        statement = sa.delete(versions).where(which).returning(versions.c.skill_id, versions.c.number)
+        for skill_id, number in self._db.execute(statement).all():
+            refs.release(self._db, self._project, queries.version_id(skill_id, number))
+
+    def _versions_of(self, skill: Skill) -> sa.ColumnElement[bool]:
+        return (versions.c.project == self._project) & (versions.c.skill_id == skill.id)
+
+    def _update(self, skill: Skill) -> sa.Update:
+        return sa.update(skills).where(skills.c.project == self._project, skills.c.id == skill.id)
+
+
+def hold_skills(db: sa.Connection, project: str, owner: str, resolved: Iterable[ResolvedSkill]) -> None:
+    """Keep these skills' trees for `owner`. Fails if one was deleted since it was resolved: it may be collected."""
+    serialize(db, _lock(project), shared=True)
+    resolved = list(resolved)
+    wanted = {queries.version_id(skill.skill_id, skill.version or ""): skill for skill in resolved if skill.skill_id}
+    if wanted and (gone := wanted.keys() - set(db.scalars(_STILL_HELD, {"project": project, "owners": list(wanted)}))):
+        raise NotFound(f"Skill '{wanted[min(gone)].name}' has just been deleted.", code="skill_not_found")
+    refs.hold(db, project, owner, trees=[skill.digest for skill in resolved])
+
+
+def _lock(project: str) -> str:
+    return f"skills:{project}"
+
+
+_STILL_HELD = sa.select(schema.refs.c.owner).where(
+    schema.refs.c.project == sa.bindparam("project"), schema.refs.c.owner.in_(sa.bindparam("owners", expanding=True))
+)

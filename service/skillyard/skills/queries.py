@@ -1,0 +1,157 @@
+"""Reading skills and versions from the catalog."""
+
+import re
+import unicodedata
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from skillyard.errors import InvalidRequest, NotFound
+from skillyard.notices import Notice
+from skillyard.paging import Page, PageRequest, unknown_cursor
+from skillyard.skills.paths import shown
+from skillyard.skills.records import Selector, Skill, Version
+from skillyard.skills.schema import skills, versions
+
+Row = sa.Row[*tuple[Any, ...]]
+
+_warnings = msgspec.json.Decoder(list[Notice])
+_namesakes = skills.alias("namesakes")
+_NAME_OWNER = (
+    sa.select(_namesakes.c.id)
+    .where(_namesakes.c.project == skills.c.project, _namesakes.c.name == skills.c.name)
+    .order_by(_namesakes.c.id)
+    .limit(1)
+    .scalar_subquery()
+)
+_SKILLS = (
+    sa.select(skills, versions.c.description, versions.c.digest, versions.c.warnings, _NAME_OWNER.label("name_owner"))
+    .join(
+        versions,
+        (versions.c.project == skills.c.project)
+        & (versions.c.skill_id == skills.c.id)
+        & (versions.c.number == skills.c.default_version),
+    )
+    .where(skills.c.project == sa.bindparam("project"))
+)
+_BY_ID = _SKILLS.where(skills.c.id == sa.bindparam("key"))
+_BY_NAME = _SKILLS.where(skills.c.name == sa.bindparam("key")).order_by(skills.c.id).limit(1)
+_VERSIONS = sa.select(versions).where(
+    versions.c.project == sa.bindparam("project"), versions.c.skill_id == sa.bindparam("skill_id")
+)
+_BY_NUMBER = _VERSIONS.where(versions.c.number == sa.bindparam("number"))
+
+
+def find_skill(db: sa.Connection, project: str, id_or_name: str) -> Skill:
+    row = db.execute(_BY_ID, {"project": project, "key": id_or_name}).first()
+    skill = _skill(row) if row else find_named(db, project, id_or_name)
+    if skill is None:
+        raise NotFound(f"There is no skill with the id or name '{shown(id_or_name)}'.", code="skill_not_found")
+    return skill
+
+
+def find_named(db: sa.Connection, project: str, name: str) -> Skill | None:
+    row = db.execute(_BY_NAME, {"project": project, "key": unicodedata.normalize("NFC", name)}).first()
+    return _skill(row) if row else None
+
+
+def find_version(db: sa.Connection, project: str, skill: Skill, selector: Selector) -> Version:
+    number = _number(skill, selector)
+    row = db.execute(_BY_NUMBER, {"project": project, "skill_id": skill.id, "number": number}).first()
+    if row is None:
+        raise NotFound(
+            f"Skill '{skill.name}' has no version {number}; its latest is {skill.latest_version}.",
+            code="skill_version_not_found",
+        )
+    return _version(row)
+
+
+def find_previous(db: sa.Connection, project: str, version: Version) -> Version | None:
+    query = _VERSIONS.where(versions.c.number < int(version.version)).order_by(versions.c.number.desc()).limit(1)
+    row = db.execute(query, {"project": project, "skill_id": version.skill_id}).first()
+    return _version(row) if row else None
+
+
+def page_skills(
+    db: sa.Connection, project: str, request: PageRequest, name: str | None, search: str | None
+) -> Page[Skill]:
+    query = _SKILLS
+    if name is not None:
+        query = query.where(skills.c.name == unicodedata.normalize("NFC", name))
+    for word in (search or "").split()[:10]:
+        text = skills.c.name + " " + versions.c.description
+        query = query.where(text.icontains(word, autoescape=True))
+    rows = db.execute(request.narrow(query, skills.c.id), {"project": project})
+    return Page.of([_skill(row) for row in rows], request)
+
+
+def page_versions(db: sa.Connection, project: str, skill: Skill, request: PageRequest) -> Page[Version]:
+    number, ascending = versions.c.number, request.order == "asc"
+    query = _VERSIONS.order_by(number if ascending else number.desc()).limit(request.limit + 1)
+    if request.after is not None:
+        if (after := _number_in_id(skill, request.after)) is None:
+            raise unknown_cursor(request.after)
+        query = query.where(number > after if ascending else number < after)
+    rows = db.execute(query, {"project": project, "skill_id": skill.id})
+    return Page.of([_version(row) for row in rows], request)
+
+
+def version_id(skill_id: str, number: int | str) -> str:
+    """Made of the skill's id and the number, so that a deleted version still serves as a cursor."""
+    return f"skillver_{skill_id.removeprefix('skill_')}_{number}"
+
+
+def _number_in_id(skill: Skill, text: str) -> int | None:
+    match = re.fullmatch(version_id(skill.id, "([0-9]{1,9})"), text)
+    return int(match[1]) if match else None
+
+
+def _number(skill: Skill, selector: Selector) -> int:
+    if selector in (None, "default"):
+        return int(skill.default_version)
+    if selector == "latest":
+        return int(skill.latest_version)
+    text = str(selector)
+    number = int(text) if re.fullmatch("[0-9]{1,9}", text) else _number_in_id(skill, text)
+    if number is None:
+        raise InvalidRequest(
+            f"'{shown(text)}' is not a version. Give a version's number, 'latest' or 'default'.", code="invalid_version"
+        )
+    return number
+
+
+def _skill(row: Row) -> Skill:
+    warnings = _warnings.decode(row.warnings)
+    if row.name_owner != row.id:
+        message = (
+            f"The name '{row.name}' belongs to the older skill {row.name_owner}, so this one goes by its id only. "
+            "To add a version to that skill instead, upload with upsert=true."
+        )
+        warnings.append(Notice(code="name_taken", message=message))
+    return Skill(
+        id=row.id,
+        created_at=row.created_at,
+        name=row.name,
+        description=row.description,
+        default_version=str(row.default_version),
+        latest_version=str(row.latest_version),
+        digest=row.digest,
+        warnings=warnings,
+    )
+
+
+def _version(row: Row) -> Version:
+    return Version(
+        id=version_id(row.skill_id, row.number),
+        created_at=row.created_at,
+        skill_id=row.skill_id,
+        version=str(row.number),
+        name=row.name,
+        description=row.description,
+        digest=row.digest,
+        manifest=row.manifest,
+        bytes=row.size,
+        file_count=row.file_count,
+        warnings=_warnings.decode(row.warnings),
+    )

@@ -1,0 +1,222 @@
+"""The registry: everything that can be done with a project's skills."""
+
+import asyncio
+import base64
+from collections.abc import Callable, Sequence
+
+import sqlalchemy as sa
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from skillyard.errors import InvalidRequest, SkillyardError
+from skillyard.notices import Notice
+from skillyard.paging import Page, PageRequest
+from skillyard.skills import queries
+from skillyard.skills.contents import Contents
+from skillyard.skills.edits import Edits, Published
+from skillyard.skills.intake import File
+from skillyard.skills.names import slug
+from skillyard.skills.package import Package, Part, check_size, read_package
+from skillyard.skills.paths import shown
+from skillyard.skills.records import (
+    DeletedSkill,
+    DeletedVersion,
+    Diff,
+    Selector,
+    Skill,
+    UploadedSkill,
+    UploadedVersion,
+    Version,
+)
+from skillyard.skills.references import InlineSkill, ResolvedSkill, SkillReference, SkillRequest
+from skillyard.skills.settings import SkillSettings
+from skillyard.storage import trees
+from skillyard.storage.pins import Pins
+from skillyard.storage.storage import Storage
+
+UNSAVED_ID = "skill_dry_run"
+# A package is unpacked in memory, so this bounds the memory that unpacking takes.
+_UNPACKED_AT_ONCE = 4
+
+
+class Upload(Struct, frozen=True, kw_only=True):
+    parts: Sequence[Part]
+    promote: bool = False
+    strict: bool = False
+    dry_run: bool = False
+
+
+class Skills:
+    """Wherever a method takes `skill`, that is an id or a name."""
+
+    def __init__(self, storage: Storage, settings: SkillSettings) -> None:
+        self.limits = settings
+        self.contents = Contents(storage)
+        self._storage = storage
+        self._catalog = storage.catalog
+        self._unpacking = asyncio.Semaphore(_UNPACKED_AT_ONCE)
+
+    async def create(self, project: str, upload: Upload, *, upsert: bool = False) -> UploadedSkill:
+        def edit(edits: Edits, package: Package, digest: str) -> Published:
+            return edits.upsert(package, digest, promote=upload.promote) if upsert else edits.create(package, digest)
+
+        done, warnings = await self._publish(project, upload, edit)
+        fields = asdict(done.skill) | {"warnings": warnings}
+        if upload.dry_run and done.version.version == "1" and not done.unchanged:
+            fields["id"] = UNSAVED_ID
+        return UploadedSkill(**fields, unchanged=done.unchanged, dry_run=upload.dry_run)
+
+    async def add_version(self, project: str, skill: str, upload: Upload) -> UploadedVersion:
+        before = await self.get(project, skill)
+
+        def edit(edits: Edits, package: Package, digest: str) -> Published:
+            return edits.add_version(edits.find(before.id), package, digest, promote=upload.promote)
+
+        done, warnings = await self._publish(project, upload, edit)
+        if done.version.name != before.name:
+            message = f"This version is named '{done.version.name}': as the default, it renames '{before.name}'."
+            warnings.append(Notice(code="name_changed", path=done.version.manifest, message=message))
+        fields = asdict(done.version) | {"warnings": warnings}
+        return UploadedVersion(**fields, unchanged=done.unchanged, dry_run=upload.dry_run)
+
+    async def _publish(
+        self, project: str, upload: Upload, edit: Callable[[Edits, Package, str], Published]
+    ) -> tuple[Published, list[Notice]]:
+        async with self._unpacking, self._storage.blobs.pinned(project) as pins:
+            package = await asyncio.to_thread(read_package, upload.parts, self.limits, strict=upload.strict)
+            if upload.dry_run:
+                digest = await asyncio.to_thread(lambda: trees.build(package.entries())[0])
+            else:
+                # Also when it turns out unchanged: storing it again mends a damaged copy.
+                digest = await self._store(pins, package)
+
+            def commit(db: sa.Connection) -> Published:
+                with db.begin_nested() as attempt:
+                    done = edit(Edits(db, project), package, digest)
+                    if upload.dry_run:
+                        attempt.rollback()
+                pins.release(db)
+                return done
+
+            done = await self._catalog.write(commit)
+        return done, [*package.warnings, *(each for each in done.skill.warnings if each.code == "name_taken")]
+
+    async def _store(self, pins: Pins, package: Package) -> str:
+        await pins.put_many([member.content for member in package.members.values() if isinstance(member, File)])
+        return await self._storage.trees.write(pins, await asyncio.to_thread(package.entries))
+
+    async def get(self, project: str, skill: str) -> Skill:
+        return await self._catalog.read(lambda db: queries.find_skill(db, project, skill))
+
+    async def page(
+        self, project: str, request: PageRequest, *, name: str | None = None, search: str | None = None
+    ) -> Page[Skill]:
+        return await self._catalog.read(lambda db: queries.page_skills(db, project, request, name, search))
+
+    async def version(self, project: str, skill: str, selector: Selector = None) -> Version:
+        return await self._catalog.read(lambda db: _find(db, project, skill, selector)[1])
+
+    async def versions(self, project: str, skill: str, request: PageRequest) -> Page[Version]:
+        return await self._catalog.read(
+            lambda db: queries.page_versions(db, project, queries.find_skill(db, project, skill), request)
+        )
+
+    async def promote(self, project: str, skill: str, selector: Selector) -> Skill:
+        return await self._catalog.write(lambda db: Edits(db, project).promote(*_find(db, project, skill, selector)))
+
+    async def delete(self, project: str, skill: str) -> DeletedSkill:
+        """Containers and sessions hold their own refs, so they keep what they use."""
+
+        def commit(db: sa.Connection) -> DeletedSkill:
+            edits = Edits(db, project)
+            found = edits.find(skill)
+            edits.delete(found)
+            return DeletedSkill(id=found.id)
+
+        return await self._catalog.write(commit)
+
+    async def delete_version(self, project: str, skill: str, selector: Selector) -> DeletedVersion:
+        def commit(db: sa.Connection) -> DeletedVersion:
+            edits = Edits(db, project)
+            found, version = _find(db, project, skill, selector)
+            edits.delete_version(found, version)
+            return DeletedVersion(id=version.id, version=version.version)
+
+        return await self._catalog.write(commit)
+
+    async def diff(self, project: str, skill: str, before: Selector = None, after: Selector = None) -> Diff:
+        """By default, from the version before `after` to `after`, which is the latest."""
+
+        def find(db: sa.Connection) -> tuple[Version | None, Version]:
+            found, new = _find(db, project, skill, after or "latest")
+            if before is None:
+                return queries.find_previous(db, project, new), new
+            return queries.find_version(db, project, found, before), new
+
+        old, new = await self._catalog.read(find)
+        changes = await self.contents.compare(project, old.digest if old else trees.EMPTY, new.digest)
+        return Diff(skill_id=new.skill_id, from_=old.version if old else None, to=new.version, files=changes)
+
+    async def resolve(self, project: str, pins: Pins, requests: Sequence[SkillRequest]) -> list[ResolvedSkill]:
+        """Inline skills are stored through `pins`. Keep the result with `edits.hold_skills` before those end."""
+        named = [request for request in requests if isinstance(request, SkillReference)]
+        inline = [request for request in requests if isinstance(request, InlineSkill)]
+        resolved: dict[SkillRequest, ResolvedSkill] = {}
+        if named:
+            resolved |= await self._catalog.read(lambda db: {each: _resolve(db, project, each) for each in named})
+        if inline:
+            archives = await asyncio.to_thread(lambda: [_decode(request) for request in inline])
+            check_size(sum(map(len, archives)), self.limits)
+            for request, archive in zip(inline, archives, strict=True):
+                resolved[request] = await self._resolve_inline(pins, request, archive)
+        return [resolved[request] for request in requests]
+
+    async def _resolve_inline(self, pins: Pins, request: InlineSkill, archive: bytes) -> ResolvedSkill:
+        async with self._unpacking:
+            try:
+                package = await asyncio.to_thread(read_package, [Part("inline.zip", archive)], self.limits)
+            except SkillyardError as error:
+                error.message, error.param = f"Inline skill '{shown(request.name)}': {error.message}", "skills"
+                raise
+            digest = await self._store(pins, package)
+        name = shown(" ".join(request.name.split()), 256) or package.name
+        return ResolvedSkill(
+            skill_id=None,
+            version=None,
+            name=name,
+            description=request.description.replace("\0", "").strip() or package.description,
+            slug=slug(name),
+            digest=digest,
+            manifest=package.manifest,
+            warnings=package.warnings,
+        )
+
+
+def _find(db: sa.Connection, project: str, skill: str, selector: Selector) -> tuple[Skill, Version]:
+    found = queries.find_skill(db, project, skill)
+    return found, queries.find_version(db, project, found, selector)
+
+
+def _resolve(db: sa.Connection, project: str, reference: SkillReference) -> ResolvedSkill:
+    _, version = _find(db, project, reference.skill_id, reference.version)
+    return ResolvedSkill(
+        skill_id=version.skill_id,
+        version=version.version,
+        name=version.name,
+        description=version.description,
+        slug=slug(version.name),
+        digest=version.digest,
+        manifest=version.manifest,
+        warnings=tuple(version.warnings),
+    )
+
+
+def _decode(request: InlineSkill) -> bytes:
+    try:
+        return base64.b64decode("".join(request.source.data.split()), validate=True)
+    except ValueError as error:
+        raise InvalidRequest(
+            f"Inline skill '{shown(request.name)}': source.data is not base64 ({error}).",
+            code="invalid_base64",
+            param="skills",
+        ) from None
