@@ -94,6 +94,17 @@ def disk_errors() -> Iterator[None]:
         ) from error
 
 
+def write_private(path: Path, content: bytes) -> None:
+    """Write a small file that only its owner can read, durably, and whole or not at all."""
+    draft = path.with_suffix(".draft")
+    with disk_errors():
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(content)
+        _sync(draft)
+        draft.replace(path)
+        _sync(path.parent)
+
+
 def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)

@@ -1,0 +1,73 @@
+"""Every failure, in OpenAI's error body."""
+
+import math
+from typing import Any
+
+import structlog
+from litestar import Request, Response
+from litestar.exceptions import HTTPException, ValidationException
+from msgspec import Struct
+
+from skillyard.errors import InvalidRequest, NotFound, SkillyardError, TooLarge
+
+log = structlog.get_logger()
+
+
+class ErrorDetail(Struct):
+    message: str
+    type: str
+    param: str | None
+    code: str | None
+
+
+class ErrorBody(Struct):
+    error: ErrorDetail
+
+
+class MethodNotAllowed(InvalidRequest):
+    status = 405
+
+
+class RangeNotSatisfiable(InvalidRequest):
+    status = 416
+
+
+def explain(exception: BaseException) -> SkillyardError:
+    """What to tell the caller. An exception that nobody expected is logged, and the caller learns only that."""
+    while isinstance(exception, BaseExceptionGroup):
+        exception = exception.exceptions[0]
+    match exception:
+        case SkillyardError():
+            return exception
+        case ValidationException(extra=[{"message": message, **where}, *_]):
+            param = None if where.get("key") in (None, "data") else str(where["key"])
+            return InvalidRequest(f"Invalid {param or 'request'}: {message}.", code="invalid_request", param=param)
+        case HTTPException(status_code=404):
+            return NotFound("There is no such route. /docs lists them.", code="unknown_route")
+        case HTTPException(status_code=405):
+            return MethodNotAllowed("This route does not take that method.", code="method_not_allowed")
+        case HTTPException(status_code=413):
+            return TooLarge("The request's body is over SKILLYARD_MAX_REQUEST_BYTES.", code="request_too_large")
+        case HTTPException() if exception.status_code < 500:
+            return InvalidRequest(f"Invalid request: {exception.detail}.", code="invalid_request")
+    log.error("unexpected error", exc_info=exception)
+    return SkillyardError("The server failed. Its log has the cause under this request's id.", code="internal_error")
+
+
+def body_of(error: SkillyardError) -> ErrorBody:
+    # A message may quote a file name that is not UTF-8.
+    message = error.message.encode("utf-8", "backslashreplace").decode()
+    return ErrorBody(ErrorDetail(message, error.type, error.param, error.code))
+
+
+def render(request: Request[Any, Any, Any], exception: Exception) -> Response[ErrorBody]:
+    error = explain(exception)
+    headers = dict(exception.headers or {}) if isinstance(exception, HTTPException) else {}
+    if error.status == 401:
+        headers["www-authenticate"] = "Bearer"
+    if error.retry is not None:
+        headers["x-should-retry"] = str(error.retry).lower()
+    if error.retry_after is not None:
+        headers["retry-after"] = str(math.ceil(error.retry_after))
+    request.state["error_code"] = error.code
+    return Response(body_of(error), status_code=error.status, headers=headers, media_type="application/json")

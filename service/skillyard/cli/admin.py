@@ -1,0 +1,57 @@
+"""Commands that work on an installation directly, with the server's settings."""
+
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from skillyard.cli.output import Failure
+
+if TYPE_CHECKING:
+    from skillyard.server.configuration import Configuration
+    from skillyard.storage.storage import Storage
+
+T = TypeVar("T")
+
+_SETTING_FLAGS = ("data_dir", "host", "port")
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `--data-dir` and `--config`, and the `Configuration` as its first argument."""
+
+    @click.option("--data-dir", type=click.Path(file_okay=False), help="The data folder. Default: ./skillyard-data.")
+    @click.option(
+        "--config",
+        type=click.Path(dir_okay=False, path_type=Path),
+        envvar="SKILLYARD_CONFIG",
+        show_envvar=True,
+        help="The settings file. Default: ./skillyard.toml, if there is one.",
+    )
+    @wraps(command)
+    def configured(config: Path | None, **arguments: Any) -> None:
+        from skillyard.server.configuration import load
+
+        flags = {name: arguments.pop(name, None) for name in _SETTING_FLAGS}
+        command(load(flags, file=config), **arguments)
+
+    return configured
+
+
+def on_storage(configuration: "Configuration", work: Callable[["Storage"], Awaitable[T]], *, create: bool = False) -> T:
+    """Open the installation, which a server may be using, and run `work` on it."""
+    import asyncio
+
+    from skillyard.storage.settings import StorageSettings
+    from skillyard.storage.storage import open_storage
+
+    settings = configuration[StorageSettings]
+    if not (create or settings.database_url or (settings.data_dir / "catalog.db").exists()):
+        raise Failure(f"{settings.data_dir} is not a Skillyard data folder. Name one with --data-dir.", status=404)
+
+    async def main() -> T:
+        with open_storage(settings) as storage:
+            return await work(storage)
+
+    return asyncio.run(main())

@@ -1,0 +1,47 @@
+"""The `skillyard` command."""
+
+import importlib
+import pkgutil
+from typing import Any
+
+import click
+
+from skillyard.cli import commands
+from skillyard.cli.output import Failure
+from skillyard.errors import SkillyardError
+
+
+class _Commands(click.Group):
+    """Imports a command only when it is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SkillyardError as error:
+            raise Failure(error.message, status=error.status, code=error.code) from error
+        except BrokenPipeError:
+            raise  # Click ends quietly on this one, as `head` expects.
+        except OSError as error:
+            raise Failure(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.") from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="skillyard")
+def skillyard() -> None:
+    """Skillyard gives any language model a computer and a library of skills.
+
+    Exit codes: 0 done, 1 failed, 2 bad usage, 3 not found, 4 key refused, 5 server or storage unavailable.
+    """
+
+
+def main() -> None:
+    skillyard(prog_name="skillyard")

@@ -1,0 +1,130 @@
+"""Reads settings from flags, then `SKILLYARD_*` variables, then `skillyard.toml`.
+
+Each package declares its own section as a struct. Their fields share one flat namespace.
+"""
+
+import difflib
+import importlib
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import FieldInfo, fields
+
+from skillyard.errors import InvalidRequest
+
+S = TypeVar("S", bound=Struct)
+
+PREFIX = "SKILLYARD_"
+DEFAULT_FILE = Path("skillyard.toml")
+MAX_FILE_BYTES = 1 << 20
+# These tell the command line where to look, and configure no server.
+_NOT_SETTINGS = {"SKILLYARD_URL", "SKILLYARD_CONFIG"}
+
+
+@cache
+def sections() -> list[type[Struct]]:
+    root = Path(__file__).parents[1]
+    found = []
+    for path in sorted(root.rglob("*settings.py")):
+        module = importlib.import_module(".".join(path.relative_to(root.parent).with_suffix("").parts))
+        found += [value for name, value in vars(module).items() if name.endswith("Settings")]
+    return list(dict.fromkeys(found))
+
+
+class Configuration:
+    def __init__(self, values: Mapping[type[Struct], Struct]) -> None:
+        self._values = values
+
+    def __getitem__(self, section: type[S]) -> S:
+        value = self._values[section]
+        assert isinstance(value, section)
+        return value
+
+
+def load(
+    flags: Mapping[str, object] = {}, environ: Mapping[str, str] = os.environ, file: Path | None = None
+) -> Configuration:
+    """A flag that is None, like a variable that is empty, is not set. Every fault is reported at once."""
+    known = {field.name: field for section in sections() for field in fields(section)}
+    values: dict[str, object] = {}
+    faults = []
+    for where, name, value in _sources(flags, environ, file):
+        if name not in known:
+            close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.75)
+            hint = (
+                f" Did you mean {PREFIX + close[0].upper() if where.startswith(PREFIX) else close[0]}?" if close else ""
+            )
+            faults.append(f"{where} is not a setting.{hint}")
+            continue
+        try:
+            values[name] = _convert(value, known[name])
+        except (ValueError, msgspec.MsgspecError) as error:
+            faults.append(f"{where}: {error}.")
+    built = {}
+    for section in sections():
+        try:
+            built[section] = section(**{name: values[name] for name in section.__struct_fields__ if name in values})
+        except ValueError as error:
+            faults.append(f"{error}")
+    if faults:
+        raise InvalidRequest("\n".join(faults), code="invalid_setting")
+    return Configuration(built)
+
+
+def _sources(
+    flags: Mapping[str, object], environ: Mapping[str, str], file: Path | None
+) -> Iterator[tuple[str, str, object]]:
+    """Where each value was given, its setting's name and the value, the weakest first."""
+    if file is not None or DEFAULT_FILE.exists():
+        file = file or DEFAULT_FILE
+        for name, value in _read_file(file).items():
+            yield f"{file}: {name}", name, value
+    for variable, text in sorted(environ.items()):
+        if variable.startswith(PREFIX) and variable not in _NOT_SETTINGS and text:
+            yield variable, variable.removeprefix(PREFIX).lower(), text
+    for name, value in flags.items():
+        if value is not None:
+            yield "--" + name.replace("_", "-"), name, str(value)
+
+
+def _read_file(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as handle:
+            content = handle.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ValueError(f"it is over {MAX_FILE_BYTES:,} bytes")
+        text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except UnicodeError as error:
+        raise InvalidRequest(f"{file} is not UTF-8. Save it as UTF-8.", code="invalid_setting") from error
+    except (OSError, ValueError) as error:
+        raise InvalidRequest(f"{file} cannot be read: {error}.", code="invalid_setting") from error
+
+
+def _convert(value: object, field: FieldInfo) -> object:
+    def convert(value: object) -> object:
+        return msgspec.convert(value, field.type, strict=False, dec_hook=_path)
+
+    try:
+        return convert(value)
+    except msgspec.ValidationError as error:
+        if not isinstance(value, str) or not any(kind in str(error) for kind in ("`array", "`object")):
+            raise
+    try:
+        return convert(msgspec.json.decode(value))
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        raise ValueError('Lists and maps are written as JSON, such as ["a", "b"]') from None
+
+
+def _path(kind: type, value: object) -> Path:
+    if kind is not Path or not isinstance(value, str):
+        raise TypeError("Expected a path")
+    return Path(value).expanduser()

@@ -1,0 +1,138 @@
+"""Start, serve, drain and stop."""
+
+import asyncio
+import importlib
+import importlib.util
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, contextmanager, suppress
+
+import structlog
+import uvicorn
+
+from skillyard.errors import InvalidRequest, Unavailable
+from skillyard.projects.settings import ProjectSettings
+from skillyard.server import logs
+from skillyard.server.app import build_app
+from skillyard.server.assembly import Parts
+from skillyard.server.configuration import Configuration
+from skillyard.server.parts import ORDER
+from skillyard.server.settings import ServerSettings
+from skillyard.storage.settings import StorageSettings
+
+# Most of these wait for a disk or for S3, so the number of cores is no guide.
+_THREADS = 64
+
+log = structlog.get_logger()
+
+
+def serve(configuration: Configuration) -> None:
+    logs.configure(configuration[ServerSettings])
+    _refuse_unshareable(configuration)
+    if sys.platform == "win32":
+        asyncio.run(_serve(configuration))
+    else:
+        import uvloop
+
+        _allow_many_descriptors()
+        uvloop.run(_serve(configuration))
+
+
+async def _serve(configuration: Configuration) -> None:
+    settings = configuration[ServerSettings]
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS, "work"))
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(_listen(settings))
+        parts = Parts(configuration, stack, listener.getsockname()[1])
+        for name in ORDER:
+            if importlib.util.find_spec(f"skillyard.server.parts.{name}"):
+                await importlib.import_module(f"skillyard.server.parts.{name}").assemble(parts)
+        config = uvicorn.Config(
+            build_app(parts),
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=75,  # Longer than clients and load balancers keep a connection, so they close first.
+        )
+        server = _Server(config)
+        parts.start_jobs()
+        with _stop_signal() as stop:
+            serving = asyncio.create_task(server.serve([listener]))
+            serving.add_done_callback(lambda _: stop.set())
+            host = f"[{settings.host}]" if ":" in settings.host else settings.host
+            print(f"Skillyard is listening on http://{host}:{parts.port}", flush=True)
+            await stop.wait()
+        await _drain(parts, server, settings.drain_seconds)
+        await serving
+
+
+async def _drain(parts: Parts, server: uvicorn.Server, seconds: float) -> None:
+    log.info("draining")
+    parts.draining = True
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + seconds
+    with suppress(TimeoutError):
+        async with asyncio.timeout_at(deadline):
+            for outcome in await asyncio.gather(*(drain() for drain in parts.drains), return_exceptions=True):
+                if isinstance(outcome, Exception):
+                    log.error("drain failed", exc_info=outcome)
+    server.config.timeout_graceful_shutdown = max(1, round(deadline - loop.time()))
+    server.should_exit = True
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Uvicorn would stop listening at once, before the drain.
+
+
+@contextmanager
+def _stop_signal() -> Iterator[asyncio.Event]:
+    """Set by SIGTERM or Ctrl-C. A second one ends the process at once."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+    yield stop
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+
+
+def _listen(settings: ServerSettings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. Choose another --host or --port.",
+            code="cannot_listen",
+        ) from error
+
+
+def _refuse_unshareable(configuration: Configuration) -> None:
+    storage = configuration[StorageSettings]
+    needed = {
+        "SKILLYARD_DATABASE_URL": storage.database_url,
+        "SKILLYARD_BLOB_URL": storage.blob_url,
+        "SKILLYARD_API_KEY": configuration[ProjectSettings].api_key,
+    }
+    missing = [name for name, value in needed.items() if not value]
+    if configuration[ServerSettings].replicas > 1 and missing:
+        raise InvalidRequest(
+            f"Several replicas cannot share what is in one data folder. Set {' and '.join(missing)}.",
+            code="invalid_setting",
+        )
+
+
+def _allow_many_descriptors() -> None:
+    """Each running container holds a few, and the usual soft limit is 1,024."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
