@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = [f"tests.rigs.{path.stem}" for path in sorted(Path(__file__).parent.glob("rigs/[a-z]*.py"))]
+pytest.register_assert_rewrite(*pytest_plugins, "tests.storage.blobstore_contract")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

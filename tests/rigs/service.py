@@ -210,10 +210,10 @@ def start_module_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    """One server with the default settings, shared by every test that does not stop it."""
+def server(tmp_path_factory, model_server):
+    """One server on the scripted model, shared by every test that does not stop it."""
     with servers(tmp_path_factory) as start:
-        yield start()
+        yield start(**model_server.settings)
 
 
 @pytest.fixture

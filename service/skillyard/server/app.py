@@ -25,10 +25,11 @@ from skillyard.server.settings import ServerSettings
 def build_app(parts: Parts) -> ASGIApp:
     settings = parts.settings[ServerSettings]
     modules = [f"{routes.__name__}.{module.name}" for module in pkgutil.iter_modules(routes.__path__)]
+    admission, retries = Admission(parts.get(Keys), parts.get(Quotas)), Retries(parts.get(Attempts))
     v1 = Router(
         "/v1",
         route_handlers=[importlib.import_module(module).router for module in modules],
-        middleware=[Admission(parts.get(Keys), parts.get(Quotas)), Retries(parts.get(Attempts))],
+        middleware=[lambda app: admission(retries(app))],  # Litestar would make deep copies of the objects.
     )
     dependencies = {name: _constant(part) for name, part in parts.objects.items()}
     app = Litestar(

@@ -56,11 +56,9 @@ def load(
     faults = []
     for where, name, value in _sources(flags, environ, file):
         if name not in known:
-            close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.75)
-            hint = (
-                f" Did you mean {PREFIX + close[0].upper() if where.startswith(PREFIX) else close[0]}?" if close else ""
-            )
-            faults.append(f"{where} is not a setting.{hint}")
+            spelled = [PREFIX + other.upper() for other in known] if where.startswith(PREFIX) else list(known)
+            close = difflib.get_close_matches(where.rpartition(": ")[2], spelled, n=1, cutoff=0.8)
+            faults.append(f"{where} is not a setting." + "".join(f" Did you mean {other}?" for other in close))
             continue
         try:
             values[name] = _convert(value, known[name])
