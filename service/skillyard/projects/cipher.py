@@ -7,7 +7,6 @@ that is copied to another project or domain does not decrypt.
 import hmac
 import os
 import secrets
-import tempfile
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from skillyard.errors import Damaged
+from skillyard.storage.folder import write_private
 
 KEY_FILE = "secret-key"
 
@@ -52,18 +52,10 @@ class Cipher:
 
 
 def stored_key(data_dir: Path) -> str:
-    """The key in the data folder, made on first use. It appears whole or not at all, and is never replaced."""
+    """The key in the data folder, which is made on first use."""
     path = data_dir / KEY_FILE
     if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=data_dir) as draft, suppress(FileExistsError):
-            print(secrets.token_hex(32), file=draft, flush=True)
-            os.fsync(draft.fileno())
-            os.link(draft.name, path)
-        folder = os.open(data_dir, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        write_private(path, f"{secrets.token_hex(32)}\n".encode())
     if not (key := path.read_text().strip()):
         raise Damaged(f"{path} is empty. Restore it, or set SKILLYARD_SECRET_KEY.", code="secret_key_missing")
     return key
