@@ -63,6 +63,17 @@ class Engine:
             name, lambda tag: self.docker("build", "--network=host", "-f", dockerfile, "-t", tag, *flags, context), key
         )
 
+    def single(self, name, program, *instructions):
+        """An image that holds one static program, as /<name>."""
+
+        def make(tag):
+            with tempfile.TemporaryDirectory() as folder:
+                shutil.copy(program, Path(folder, name))
+                Path(folder, "Dockerfile").write_text("\n".join(["FROM scratch", f"COPY {name} /", *instructions]))
+                self.docker("build", "--tag", tag, folder)
+
+        return self.image(name, make, key=(program, instructions))
+
     def base(self):
         """Debian with Python 3, curl and sqlite3, using this machine's package sources and trusted roots."""
 
@@ -105,7 +116,10 @@ def private_engine(*, own_network=False):
     folders = programs.unpacked("docker.io", "containerd", "runc", "iptables"), programs.unpacked("runsc")
     with tempfile.TemporaryDirectory(prefix="docker-") as temporary, _data_root() as data:
         folder = Path(temporary)
-        (folder / "daemon.json").write_text(json.dumps({"deprecated-key-path": f"{folder}/key.json"}))
+        # On recent kernels, Debian's gVisor takes every network namespace for the machine's own.
+        gvisor = {"path": f"{folders[1]}/usr/bin/runsc", "runtimeArgs": ["--network=none"]}
+        settings = {"deprecated-key-path": f"{folder}/key.json", "runtimes": {"runsc": gvisor}}
+        (folder / "daemon.json").write_text(json.dumps(settings))
         (folder / "iptables").symlink_to(folders[0] / "usr/sbin/iptables-legacy")
         environment = programs.environment(*folders)
         environment |= {
@@ -127,7 +141,6 @@ def private_engine(*, own_network=False):
                 f"--data-root={data}",
                 f"--host={environment['DOCKER_HOST']}",
                 f"--cgroup-parent=/{namespaces.cgroup}",
-                f"--add-runtime=runsc={folders[1]}/usr/bin/runsc",
                 *([] if own_network else hands_off),
             )
             engine = Engine(namespaces)

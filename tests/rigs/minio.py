@@ -1,10 +1,7 @@
 """A real MinIO server, started by testcontainers on the private Docker engine."""
 
 import secrets
-import shutil
 import socket
-import tempfile
-from pathlib import Path
 
 import httpx
 import pytest
@@ -70,16 +67,7 @@ class Minio:
 
 def minio_image(engine):
     program = programs.conda("minio", "minio-server")
-
-    def make(tag):
-        with tempfile.TemporaryDirectory() as folder:
-            shutil.copy(program, folder)
-            Path(folder, "Dockerfile").write_text(
-                'FROM scratch\nCOPY minio /minio\nENV MINIO_UPDATE=off MINIO_BROWSER=off HOME=/\nENTRYPOINT ["/minio"]'
-            )
-            engine.docker("build", "--tag", tag, folder)
-
-    return engine.image("minio", make, key=program)
+    return engine.single("minio", program, "ENV MINIO_UPDATE=off MINIO_BROWSER=off HOME=/", 'ENTRYPOINT ["/minio"]')
 
 
 @pytest.fixture(scope="session")

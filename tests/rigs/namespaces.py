@@ -1,8 +1,13 @@
 """Private namespaces for daemons. Their processes, mounts and network end with them, even if pytest is killed."""
 
+import contextlib
+import ctypes
 import os
+import socket
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -21,6 +26,7 @@ class Namespaces:
         self.environment = environment
         self.cgroup = f"skillyard-tests-{os.getpid()}-{folder.name}"
         self._daemons = {}
+        self._listeners = []
         unshare = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", *["--net"] * own_network]
         self._unshare = subprocess.Popen([*unshare, "bash", "-c", _INIT], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._unshare.stdout.readline() == b"up\n", "could not make namespaces"
@@ -57,7 +63,17 @@ class Namespaces:
             time.sleep(0.1)
         return result
 
+    def inward(self, host, port):
+        """A port of the machine's loopback that leads to this address inside."""
+        return self._relay(socket.socket(), "127.0.0.1", self._socket_inside, (host, port))
+
+    def outward(self, host, port):
+        """A port of `host`, an address inside, that leads to this port of the machine's loopback."""
+        return self._relay(self._socket_inside(), host, socket.socket, ("127.0.0.1", port))
+
     def close(self):
+        for listener in self._listeners:
+            listener.shutdown(socket.SHUT_RDWR)
         self._unshare.stdin.close()
         for daemon in self._daemons.values():
             daemon.wait()
@@ -68,5 +84,50 @@ class Namespaces:
             for cgroup, _, _ in os.walk(top, topdown=False):
                 os.rmdir(cgroup)
 
+    def _socket_inside(self):
+        def enter_and_make():
+            with open(f"/proc/{self._unshare.pid}/ns/net") as network:
+                assert ctypes.CDLL(None).setns(network.fileno(), 0) == 0
+            return socket.socket()
+
+        with ThreadPoolExecutor(1) as thread:  # A socket keeps the network of the thread that made it.
+            return thread.submit(enter_and_make).result()
+
+    def _relay(self, listener, host, make_socket, target):
+        def carry(near):
+            with contextlib.suppress(OSError), near, make_socket() as far:
+                far.settimeout(10)
+                far.connect(target)
+                far.settimeout(None)
+                back = _in_background(_copy, far, near)
+                _copy(near, far)
+                back.join()
+
+        def accept():
+            with contextlib.suppress(OSError), listener:
+                while True:
+                    _in_background(carry, listener.accept()[0])
+
+        listener.bind((host, 0))
+        listener.listen(128)
+        self._listeners.append(listener)
+        _in_background(accept)
+        return listener.getsockname()[1]
+
     def _logs(self, names):
         return "\n".join(f"--- {name}\n{(self.folder / f'{name}.log').read_text()[-3000:]}" for name in names)
+
+
+def _in_background(function, *arguments):
+    thread = threading.Thread(target=function, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _copy(source, sink):
+    with contextlib.suppress(OSError):
+        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(1 << 18):
+            sink.sendall(data)
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
