@@ -1,0 +1,53 @@
+"""The images that a container may name. Only the operator decides what a name stands for."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from skillyard.errors import InvalidRequest
+from skillyard.workspaces.images.shelf import DEFAULT, Shelf, Shelved
+from skillyard_workers.runtimes.protocol import Image
+
+
+class Images:
+    def __init__(self, configured: Mapping[str, str], shelf: Shelf | None) -> None:
+        """Bubblewrap runs what is on the `shelf`. Without one, an engine is handed the references."""
+        if shelf is None:
+            images = [Image(name=name, reference=reference) for name, reference in configured.items()]
+        else:
+            kept = shelf.list()
+            images = [_shelved(image.name, image, shelf) for image in kept]
+            images += [_on_this_machine(name, reference, kept, shelf) for name, reference in configured.items()]
+        self._images = {image.name: image for image in [Image(name=DEFAULT), *images]}
+
+    def list(self) -> Sequence[Image]:
+        return list(self._images.values())
+
+    def resolve(self, name: str | None) -> Image:
+        try:
+            return self._images[name or DEFAULT]
+        except KeyError:
+            raise InvalidRequest(
+                f"This server has no image named {name!r}. It has: {', '.join(self._images)}.",
+                code="image_not_found",
+                param="image",
+            ) from None
+
+
+def _on_this_machine(name: str, reference: str, kept: Sequence[Shelved], shelf: Shelf) -> Image:
+    for image in kept:
+        if reference in (image.name, image.digest) or (image.kind == "rootfs" and reference in image.sources):
+            return _shelved(name, image, shelf)
+    if Path(reference).is_absolute() and Path(reference).is_dir():
+        return Image(name=name, reference=reference, rootfs=Path(reference))
+    raise InvalidRequest(
+        f"SKILLYARD_IMAGES: bubblewrap cannot run {reference} until it is imported. "
+        f"Run `skillyard image import {reference} --name {name}`.",
+        code="invalid_setting",
+    )
+
+
+def _shelved(name: str, image: Shelved, shelf: Shelf) -> Image:
+    if image.kind == "packages":
+        return Image(name=name, digest=image.digest, packages=shelf.content(image))
+    env = tuple(image.env.items())
+    return Image(name=name, digest=image.digest, reference=image.sources[0], rootfs=shelf.content(image), env=env)
