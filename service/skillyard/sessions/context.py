@@ -25,6 +25,7 @@ from skillyard.sessions.summary import Summary
 CATALOGUE = "catalogue"
 WORKSPACE_MAP = "workspace"
 _NOTE = "note_"
+_SUMMARY = "summary"
 _NO_RESULT = "No result was recorded for this call."
 
 
@@ -53,7 +54,7 @@ class Context:
             *_system_messages([*summary.kept, *standing]),
             *(message for message in [*standing, *summary.kept] if not is_system(message)),
         ]
-        self.add_note("summary", summary.lead_in + summary.summary)
+        self.add_note(_SUMMARY, summary.lead_in + summary.summary)
         self.items += summary.recent
 
     def unanswered(self) -> list[FunctionCall]:
@@ -74,6 +75,10 @@ class Context:
     def transcript(self) -> str:
         """The text that a summarizing call is shown ranges of."""
         return "".join(map(transcribe, paired(self.items)))
+
+
+def is_summary(item: PlainItem) -> bool:
+    return item.id == _NOTE + _SUMMARY
 
 
 def is_note(item: PlainItem) -> bool:

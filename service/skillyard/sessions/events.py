@@ -20,6 +20,8 @@ ROOT = "/root"
 """The agent that answers the caller."""
 
 Status = Literal["queued", "in_progress", "completed", "incomplete", "failed", "cancelled"]
+Reason = Literal["max_output_tokens", "max_messages", "content_filter"]
+Trigger = Literal["threshold", "window", "overflow", "request"]
 
 _KINDS: dict[str, type["Body"]] = {}
 
@@ -91,7 +93,7 @@ class ResponseFinished(Body, frozen=True, kw_only=True):
     response_id: str
     status: Literal["completed", "incomplete", "failed", "cancelled"]
     completed_at: int
-    reason: Literal["max_output_tokens", "max_messages", "content_filter"] | None = None
+    reason: Reason | None = None
     error: Failure | None = None
     warnings: list[Notice] = []
 
@@ -182,7 +184,7 @@ class ModelFailed(Body, frozen=True, kw_only=True):
 
 
 class ToolCalled(Body, frozen=True, kw_only=True):
-    """`call` is what the model wrote; `item` is what the caller is shown for it, if anything, at `index`."""
+    """`call` is what the model wrote. With an `index` the caller is shown `item` there, or else the call itself."""
 
     kind = "tool.called"
     call: FunctionCall
@@ -205,7 +207,7 @@ class Compacted(Body, frozen=True, kw_only=True):
     kind = "context.compacted"
     index: int
     item: Compaction
-    trigger: Literal["threshold", "window", "overflow", "request"]
+    trigger: Trigger
 
 
 class PlacedFile(Struct, frozen=True, kw_only=True):
@@ -259,15 +261,28 @@ class ShellRan(Body, frozen=True, kw_only=True):
 
 
 class WorkspaceClosed(Body, frozen=True, kw_only=True):
-    """The container at the end of the response. `artifacts` are files that jobs changed after the last call."""
+    """The container at the end of the response.
+
+    `artifacts` are files that no result has listed: those of jobs and of calls that were cut off. `removed` are the
+    paths of this response's artifacts that are no longer there.
+    """
 
     kind = "workspace.closed"
     container_id: str
     snapshot: str
     artifacts: list[Artifact] = []
+    removed: list[str] = []
     warnings: list[Notice] = []
 
 
 def item_of(body: Body | None) -> Item | None:
     """The item that clients know the event by, if it has one."""
-    return body.item if isinstance(body, Input | Output | ToolCalled | ToolReturned | Compacted) else None
+    if isinstance(body, ToolCalled) and body.index is not None:
+        return body.item or body.call
+    return body.item if isinstance(body, Input | Output | ToolReturned | Compacted) else None
+
+
+def output_of(body: Body | None) -> tuple[int, Item] | None:
+    """The item that the event adds to its response's output, and where."""
+    index = body.index if isinstance(body, Output | ToolCalled | ToolReturned | Compacted) else None
+    return (index, item) if index is not None and (item := item_of(body)) else None

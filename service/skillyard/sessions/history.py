@@ -7,6 +7,7 @@ continued session and a reader of an archive all see what the model saw, because
 from collections import defaultdict
 from collections.abc import Iterable
 
+import msgspec
 from msgspec import structs
 
 from skillyard.models import prompt
@@ -16,7 +17,7 @@ from skillyard.sessions.context import Context
 from skillyard.sessions.events import ROOT, Body, Fact, ModelCalled
 from skillyard.sessions.items import Compaction, InContainer, Item, PlainItem, ShellCall
 from skillyard.sessions.plain import plain
-from skillyard.sessions.summary import read_summary
+from skillyard.sessions.summary import SkillUsed, read_summary
 
 
 class History:
@@ -26,6 +27,7 @@ class History:
         self.agents: defaultdict[str, Context] = defaultdict(Context)
         self.instructions: str | None = None
         self.container_id: str | None = None
+        self.skills: list[SkillUsed] = []
         self.exact = True
         """False once an event is erased, or a client has replayed something other than its log."""
         self._client_items: list[tuple[Item, list[PlainItem] | None]] = []
@@ -53,7 +55,10 @@ class History:
                 context.items.append(body.call)
             case events.ToolReturned():
                 context.items.append(body.result)
-            case events.WorkspaceOpened() | events.SessionImported():
+            case events.WorkspaceOpened():
+                self.container_id = body.container_id
+                self.skills = [msgspec.convert(skill, SkillUsed, from_attributes=True) for skill in body.skills]
+            case events.SessionImported():
                 self.container_id = body.container_id
         if agent == ROOT and (item := events.item_of(body)):
             self._client_items.append((item, body.seen if isinstance(body, events.Input) else None))
@@ -63,6 +68,7 @@ class History:
             summary = read_summary(item)
             self.agents[agent].compact(summary)
             self.container_id = summary.container_id or self.container_id
+            self.skills = summary.skills or self.skills
             return
         if isinstance(item, ShellCall) and isinstance(item.environment, InContainer):
             self.container_id = item.environment.container_id

@@ -10,7 +10,7 @@ from skillyard.errors import Conflict, NotFound
 from skillyard.journal import logs
 from skillyard.journal.events import Event
 from skillyard.sessions import events
-from skillyard.sessions.events import Body, Fact, branch
+from skillyard.sessions.events import Body, Fact, Status, branch
 from skillyard.sessions.items import InputFile, InputImage, Message
 from skillyard.sessions.records import Session, StoredResponse
 from skillyard.sessions.schema import mentions, responses, sessions
@@ -19,6 +19,7 @@ from skillyard.storage.catalog import insert, serialize
 
 _READ_AHEAD = 256
 _RUNNING = responses.c.status.in_(("queued", "in_progress"))
+_ADVANCE = sa.update(responses).where(responses.c.id == sa.bindparam("response"))
 
 
 def create(
@@ -126,6 +127,13 @@ def responses_of(db: sa.Connection, id: str) -> list[StoredResponse]:
 
 def add_response(db: sa.Connection, project: str, stored: StoredResponse) -> None:
     db.execute(sa.insert(responses), msgspec.structs.asdict(stored) | {"project": project})
+
+
+def advance(db: sa.Connection, id: str, response_id: str, head: str, status: Status) -> None:
+    """A response that fails or is cancelled stays a side branch: its session does not go on from it."""
+    db.execute(_ADVANCE, {"response": response_id, "head": head, "status": status})
+    if status != "in_progress":
+        touch(db, id, head if status in ("completed", "incomplete") else None)
 
 
 def history(db: sa.Connection, project: str, id: str, head: str | None) -> list[Fact]:

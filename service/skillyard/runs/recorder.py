@@ -1,0 +1,115 @@
+"""Records a response's events: in memory at once, and for a stored response in the catalog at each commit."""
+
+import asyncio
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from skillyard.journal.events import Event, seal
+from skillyard.runs import streams
+from skillyard.runs.claims import Claim
+from skillyard.runs.feed import Feed
+from skillyard.sessions import ledger
+from skillyard.sessions.events import Body, Fact, ResponseFinished
+from skillyard.sessions.history import History
+from skillyard.storage.catalog import Catalog
+
+_DELAY_SECONDS = 0.05
+
+
+class Recorder:
+    def __init__(self, catalog: Catalog, claim: Claim, session_id: str | None, history: History, head: str | None):
+        self.claim = claim
+        self.session_id = session_id
+        self.history = history
+        self.events: list[Event] = []
+        self.facts: list[Fact] = []
+        self.acted = claim.acted
+        self._catalog = catalog
+        self._head = head
+        self._committed = 0
+        self._stored_feed: Feed | None = None
+        self._latest: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._live = False
+
+    @property
+    def bodies(self) -> list[Body]:
+        return [fact.body for fact in self.facts if fact.body is not None]
+
+    def go_on_from(self, events: list[Event], facts: list[Fact]) -> None:
+        """The response's own events, which another process committed and the history already holds."""
+        self.events, self.facts, self._committed, self._live = events, facts, len(events), True
+
+    def store_frames(self, feed: Feed) -> None:
+        self._stored_feed = feed
+        feed.on_frame = self._commit_soon
+
+    def record(self, agent: str, body: Body) -> Event:
+        event = seal(self._head, body.kind, body, agent=agent)
+        self.history.apply(agent, body)
+        self._head = event.id
+        self.events.append(event)
+        self.facts.append(Fact(event.id, agent, body))
+        self._commit_soon()
+        return event
+
+    async def about_to_act(self) -> None:
+        """Make it durable that commands are starting, so that neither a retry nor a take-over starts them again."""
+        first, self.acted = not self.acted, True
+        if first or self.session_id:
+            await self.commit()
+        elif self._latest:
+            await asyncio.shield(self._latest)
+
+    async def commit(self, first: Callable[[sa.Connection], None] | None = None) -> None:
+        """`first` makes the rows of a new response.
+
+        After a failure nobody knows what was written, so every later commit fails too, and the claim lapses.
+        """
+        await asyncio.shield(self._start_commit(first))
+        self._live = True
+
+    def stop(self) -> None:
+        self._live = False
+        if self._timer:
+            self._timer.cancel()
+
+    def _commit_soon(self) -> None:
+        if self._live and self.session_id and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_DELAY_SECONDS, self._start_commit)
+
+    def _start_commit(self, first: Callable[[sa.Connection], None] | None = None) -> asyncio.Task[None]:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        self._latest = task = asyncio.create_task(self._commit_after(self._latest, first))
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return task
+
+    async def _commit_after(
+        self, previous: asyncio.Task[None] | None, first: Callable[[sa.Connection], None] | None
+    ) -> None:
+        try:
+            if previous:
+                await previous
+        finally:
+            frames = self._stored_feed.take() if self._stored_feed else []
+        claim, session_id, acted = self.claim, self.session_id, self.acted
+        sealed = self.events[self._committed :]
+        bodies = [fact.body for fact in self.facts[self._committed :] if fact.body is not None]
+        self._committed = len(self.events)
+        ending = next((body for body in bodies if isinstance(body, ResponseFinished)), None)
+
+        def write(db: sa.Connection) -> None:
+            if first:
+                first(db)
+            claim.fence(db, acted=acted, stored_as=claim.id if session_id else None)
+            if session_id and sealed:
+                ledger.append(db, claim.project, session_id, sealed, bodies)
+                ledger.advance(db, session_id, claim.id, sealed[-1].id, ending.status if ending else "in_progress")
+            streams.append(db, claim.id, frames)
+            if ending:
+                claim.finish(db)
+
+        await self._catalog.write(write)

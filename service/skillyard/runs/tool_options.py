@@ -1,0 +1,90 @@
+"""The `tools` and `tool_choice` of a request."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from skillyard.sessions.items import InContainer
+from skillyard.skills.references import SkillRequests
+from skillyard.workspaces.network.policy import NetworkPolicy
+from skillyard.workspaces.records import MemoryLimit
+
+
+class Strict(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A field that we do not know might change the result, so it is refused and not ignored."""
+
+
+class FunctionTool(Strict, frozen=True, kw_only=True, tag="function"):
+    name: Annotated[str, Meta(pattern=r"^[a-zA-Z0-9_.-]{1,128}$")]
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool | None = None
+    output_schema: dict[str, Any] | None = None
+    allowed_callers: list[Literal["direct"]] | None = None
+    defer_loading: bool | None = None
+    asynchronous: bool | None = field(name="async", default=None)
+
+
+class AutoContainer(Strict, frozen=True, kw_only=True, tag="container_auto"):
+    """The container that the history names, or else a new one. With `skills` left out, it keeps those that it has."""
+
+    file_ids: Annotated[list[str], Meta(max_length=50)] | None = None
+    skills: SkillRequests | None = None
+    network_policy: NetworkPolicy | None = None
+    memory_limit: MemoryLimit | None = None
+    image: str | None = None
+
+
+class LocalSkill(Strict, frozen=True, kw_only=True):
+    name: str
+    description: str
+    path: str
+
+
+class LocalEnvironment(Strict, frozen=True, kw_only=True, tag="local"):
+    skills: Annotated[list[LocalSkill], Meta(max_length=200)] | None = None
+
+
+class ShellTool(Strict, frozen=True, kw_only=True, tag="shell"):
+    environment: AutoContainer | InContainer | LocalEnvironment | None = None
+    allowed_callers: list[Literal["direct"]] | None = None
+
+
+class SearchFilters(Strict, frozen=True, kw_only=True):
+    allowed_domains: Annotated[list[str], Meta(max_length=100)] | None = None
+    blocked_domains: Annotated[list[str], Meta(max_length=100)] | None = None
+
+
+class WebSearchTool(Strict, frozen=True, kw_only=True, tag="web_search"):
+    filters: SearchFilters | None = None
+    search_context_size: Literal["low", "medium", "high"] = "medium"
+    user_location: dict[str, str | None] | None = None
+    external_web_access: bool | None = None
+
+
+RequestTool = FunctionTool | ShellTool | WebSearchTool
+
+
+class FunctionChoice(Strict, frozen=True, tag="function"):
+    name: str
+
+
+class ShellChoice(Strict, frozen=True, tag="shell"):
+    pass
+
+
+class SearchChoice(Strict, frozen=True, tag="web_search_preview"):
+    """The SDK's types know the search tool only by this older name, in a choice."""
+
+
+class AllowedTools(Strict, frozen=True, kw_only=True, tag="allowed_tools"):
+    mode: Literal["auto", "required"] = "auto"
+    tools: list[dict[str, Any]]
+
+
+RequestChoice = Literal["auto", "none", "required"] | FunctionChoice | ShellChoice | SearchChoice | AllowedTools
+
+
+class MultiAgent(Strict, frozen=True, kw_only=True):
+    enabled: bool
+    max_concurrent_subagents: Annotated[int, Meta(ge=1)] | None = None
