@@ -67,6 +67,10 @@ class Blobs:
             checksum.update(chunk)
             return chunk
 
+        def close(last_read: asyncio.Future[bytes]) -> None:
+            last_read.exception()  # Nobody is left to tell, and asyncio would log it.
+            reader.close()
+
         held = b""
         ahead = asyncio.get_running_loop().run_in_executor(None, next_chunk)
         try:
@@ -76,7 +80,7 @@ class Blobs:
                     yield held
                 held, start = chunk[start:], max(0, start - len(chunk))
         finally:
-            ahead.add_done_callback(lambda done: (done.exception(), reader.close()))
+            ahead.add_done_callback(close)
         if f"sha256:{checksum.hexdigest()}" != digest:
             raise _altered(digest)
         if held:

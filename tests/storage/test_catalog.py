@@ -1,0 +1,88 @@
+"""The contract of the catalog database, on SQLite and on PostgreSQL."""
+
+import asyncio
+import importlib
+import pkgutil
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+import skillyard
+from skillyard.errors import Unavailable
+from skillyard.storage import leases, refs, schema
+from skillyard.storage.catalog import Catalog, metadata, serialize
+from skillyard.storage.migrations import migrate
+from tests.rigs.service import skillyard as cli
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def catalog(any_storage):
+    return any_storage.catalog
+
+
+async def test_the_migrations_build_exactly_the_declared_schema(catalog):
+    for module in pkgutil.walk_packages(skillyard.__path__, "skillyard."):
+        if module.name.endswith((".schema", ".secrets")):
+            importlib.import_module(module.name)
+    assert await catalog.read(lambda db: compare_metadata(MigrationContext.configure(db), metadata)) == []
+
+
+async def test_a_catalog_from_a_newer_release_is_refused(catalog):
+    await catalog.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(Unavailable, match="newer Skillyard"):
+        migrate(catalog)
+
+
+async def test_a_failed_transaction_leaves_nothing(catalog):
+    def work(db):
+        refs.hold(db, "p", "owner", blobs=["sha256:a"])
+        raise RuntimeError("halfway")
+
+    with pytest.raises(RuntimeError):
+        await catalog.write(work)
+    assert await catalog.read(lambda db: refs.find(db, "p")) == []
+
+
+async def test_serialized_writers_in_two_processes_lose_no_update(catalog):
+    other = Catalog(catalog.engine.url.render_as_string(hide_password=False))
+    await catalog.execute(sa.insert(schema.leases).values(name="n", epoch=0, expires_at=0))
+
+    def increment(db):
+        serialize(db, "counter")
+        db.execute(sa.update(schema.leases).values(epoch=db.scalar(sa.select(schema.leases.c.epoch)) + 1))
+
+    await asyncio.gather(*(each.write(increment) for each in [catalog, other] * 20))
+    other.close()
+    assert (await catalog.row(sa.select(schema.leases))).epoch == 40
+
+
+async def test_a_lease_has_one_holder_and_fences_the_one_before(catalog):
+    claims = await asyncio.gather(*(catalog.write(lambda db: leases.claim(db, "job")) for _ in range(8)))
+    (first,) = filter(None, claims)
+    await catalog.execute(sa.update(schema.leases).values(expires_at=1))
+    second = await catalog.write(lambda db: leases.claim(db, "job"))
+    assert second.epoch == first.epoch + 1
+    with pytest.raises(Unavailable, match="took this work over"):
+        await catalog.write(first.renew)
+
+
+async def test_scrubbing_leaves_no_deleted_row_in_sqlite_files(storage):
+    def traces():
+        return [path.name for path in storage.data_dir.glob("catalog.db*") if b"owner-marker" in path.read_bytes()]
+
+    await storage.catalog.write(lambda db: refs.hold(db, "p", "owner-marker", blobs=map(str, range(2000))))
+    assert traces()
+    await storage.catalog.write(lambda db: refs.release(db, "p", "owner-marker"))
+    await storage.catalog.scrub()
+    assert traces() == []
+
+
+@pytest.mark.services
+async def test_replicas_that_start_together_migrate_once(postgres, tmp_path):
+    env = {"SKILLYARD_DATABASE_URL": postgres.database()}
+    starts = [asyncio.to_thread(cli, "keys", "create", "--scope", "read", env=env, cwd=tmp_path) for _ in range(3)]
+    assert len({done.stdout for done in await asyncio.gather(*starts)}) == 3
