@@ -1,12 +1,12 @@
 """The OpenAPI spec: what Litestar reads off the handlers, and what it cannot know."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from importlib.metadata import version
 from typing import Any
 
 import msgspec
-from litestar import Litestar
+from litestar import Litestar, Router
+from litestar.di import Provide
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.spec import Components, SecurityScheme
 from litestar.routes import HTTPRoute
@@ -32,7 +32,7 @@ def raw_body(media_type: str) -> Json:
     return {media_type: {"schema": FILE}}
 
 
-def config() -> OpenAPIConfig:
+def _config() -> OpenAPIConfig:
     return OpenAPIConfig(
         title="Skillyard",
         version=version("skillyard"),
@@ -43,9 +43,10 @@ def config() -> OpenAPIConfig:
     )
 
 
-def describe(app: Litestar) -> Json:
+def describe(router: Router, dependencies: Mapping[str, Provide]) -> Json:
     """A handler may declare `body=` and `replies=` (further media types of a success), built with the above."""
-    spec: Json = deepcopy(app.openapi_schema.to_schema())
+    app = Litestar([router], dependencies=dependencies, openapi_config=_config(), logging_config=None)
+    spec: Json = app.openapi_schema.to_schema()
     schemas = spec["components"].setdefault("schemas", {})
 
     def content(declared: Json) -> Json:

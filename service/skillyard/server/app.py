@@ -32,15 +32,15 @@ def build_app(parts: Parts) -> ASGIApp:
         middleware=[lambda app: admission(retries(app))],  # Litestar would make deep copies of the objects.
     )
     dependencies = {name: _constant(part) for name, part in parts.objects.items()}
+    dependencies |= {"caller": Provide(provide_caller), "paging": Provide(provide_paging)}
     app = Litestar(
-        [v1, health_routes(parts), reference_routes, *parts.routes],
-        dependencies=dependencies | {"caller": Provide(provide_caller), "paging": Provide(provide_paging)},
+        [v1, health_routes(parts), reference_routes(lambda: spec.describe(v1, dependencies)), *parts.routes],
+        dependencies=dependencies,
         exception_handlers={Exception: failures.render, 500: failures.render},
         request_max_body_size=settings.max_request_bytes,
         logging_config=None,
-        openapi_config=None,
+        openapi_config=None,  # Litestar's own pages load their assets from other hosts.
     )
-    app.openapi_config = spec.config()  # Set afterwards: Litestar's own pages load their assets from other hosts.
     return _traced(observed(app)) if settings.tracing else observed(app)
 
 
