@@ -82,7 +82,7 @@ class Connection:
             except h11.ProtocolError:
                 raise Refused("invalid_request", f"The request to {decision.host} is not valid HTTP.") from None
         except Stopped as stop:
-            decision.verdict, decision.reason, decision.message = stop.verdict, stop.reason, stop.message
+            decision.end_with(stop)
             # On record before the client hears of it, so that whoever waits for the command finds the decision.
             self._sink(decision)
             await self._explain(stop)
@@ -156,7 +156,7 @@ class Connection:
                 raise Refused("name_mismatch", message)
         upstream = await self._reach(origin, decision)
         exchange = Exchange(self._client, upstream.peer, origin, policy.secrets_for(origin.host), decision)
-        await exchange.run(request, target, upstream.link.via)
+        await exchange.run(request, target, upstream.link)
 
     def _destination(self, request: h11.Request, decision: Decision) -> tuple[Origin, bytes]:
         if self._tunnel and request.target.startswith(b"/") and request.method != b"CONNECT":

@@ -41,6 +41,9 @@ class Decision(Struct, kw_only=True):
     """Without the query string, where programs put credentials of their own."""
     status: int | None = None
 
+    def end_with(self, stop: "Stopped") -> None:
+        self.verdict, self.reason, self.message = stop.verdict, stop.reason, stop.message
+
 
 class Stopped(Exception):
     """A passage that ends early. The message is shown in the container, so it never quotes a server."""

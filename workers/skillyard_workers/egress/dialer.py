@@ -58,6 +58,11 @@ class Link:
     via: CompanyProxy | None = None
     """Set when the other end is a proxy that expects whole URLs, not the server."""
 
+    def request(self, method: bytes, host: Hostname, target: bytes, headers: Headers) -> h11.Request:
+        if self.via:
+            target, headers = b"http://" + host.encode() + target, headers + self.via.credentials
+        return h11.Request(method=method, target=target, headers=[(b"Host", host.encode()), *headers])
+
 
 async def system_resolver(host: Hostname) -> Sequence[IPAddress]:
     # The dot keeps the resolver from trying its search domains, where an allowed name could mean another host.
@@ -138,8 +143,7 @@ class Dialer:
                 h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *proxy.credentials])
             )
             await peer.send(h11.EndOfMessage())
-            while not isinstance(reply := await peer.receive(), h11.Response):
-                pass
+            reply = await peer.final_reply()
             if reply.status_code >= 300:
                 raise Failed("unreachable", f"The operator's proxy answered {reply.status_code} for {host}.")
         except BaseException:

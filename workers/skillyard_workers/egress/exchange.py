@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import h11
 
 from skillyard_workers.bytestream import ByteStream
-from skillyard_workers.egress.decisions import Decision, Failed, Refused
-from skillyard_workers.egress.dialer import CompanyProxy
+from skillyard_workers.egress.decisions import Decision, Failed
+from skillyard_workers.egress.dialer import Link
 from skillyard_workers.egress.injection import Injection
 from skillyard_workers.egress.peer import MAX_HEAD, Headers, Peer, end_to_end, values, without
 from skillyard_workers.egress.policy import HTTPS, Origin, Secret
@@ -51,13 +51,13 @@ class Exchange:
         self._scrubber = Scrubber(secrets)
         self._decision = decision
 
-    async def run(self, request: h11.Request, target: bytes, via: CompanyProxy | None) -> None:
-        await race(self._relay_reply(), self._relay_request(self._rewrite(request, target, via)))
+    async def run(self, request: h11.Request, target: bytes, link: Link) -> None:
+        await race(self._relay_reply(), self._relay_request(self._rewrite(request, target, link)))
         if self._client.http.our_state is h11.SWITCHED_PROTOCOL:
             scrub = FrameScrubber(self._scrubber).feed if self._secrets else None
             await splice(self._client.detach(), self._server.detach(), self._decision, scrub)
 
-    def _rewrite(self, request: h11.Request, target: bytes, via: CompanyProxy | None) -> h11.Request:
+    def _rewrite(self, request: h11.Request, target: bytes, link: Link) -> h11.Request:
         received = request.headers.raw_items()
         headers = without(end_to_end(received), b"host")
         if values(received, b"upgrade") == [b"websocket"]:
@@ -70,13 +70,7 @@ class Exchange:
             injection = Injection(self._secrets)
             target, headers = injection.into_target(target), injection.into_headers(headers)
             self._decision.secrets = sorted(injection.used)
-        host = self._origin.host.encode()
-        if via:
-            target, headers = b"http://" + host + target, headers + via.credentials
-        try:
-            return h11.Request(method=request.method, target=target, headers=[(b"Host", host), *headers])
-        except h11.LocalProtocolError:
-            raise Refused("invalid_request", f"The request to {self._origin.host} is not valid HTTP.") from None
+        return link.request(request.method, self._origin.host, target, headers)
 
     async def _relay_request(self, head: h11.Request) -> None:
         """Ends only by raising, when the client leaves; a finished reply cancels it."""

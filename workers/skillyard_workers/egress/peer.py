@@ -23,6 +23,13 @@ class Peer:
         assert isinstance(event, h11.Event) or event is h11.PAUSED
         return event
 
+    async def final_reply(self) -> h11.Response:
+        while isinstance(event := await self.receive(), h11.InformationalResponse):
+            pass
+        if not isinstance(event, h11.Response):
+            raise ConnectionResetError
+        return event
+
     async def send(self, event: h11.Event) -> None:
         if data := self.http.send(event):
             await self.stream.send(data)
