@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import yaml
 from msgspec import Struct
@@ -115,8 +116,9 @@ def _parse(source: str, path: str, warnings: list[Notice]) -> list[tuple[yaml.No
 
 def _locate(error: yaml.YAMLError, source: str) -> tuple[int, str]:
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        unclosed = error.context_mark and "block" not in (error.context or "block")
-        mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
+        # For an open quote or bracket, where it began says more than where the parser gave up.
+        opened = error.context_mark if "block" not in (error.context or "") else None
+        mark = opened or error.problem_mark
         return mark.line + 1, error.problem or "syntax error"
     return source.count("\n", 0, getattr(error, "position", 0)) + 1, "a character is not allowed"
 
@@ -131,13 +133,23 @@ def _compose(source: str, path: str) -> list[tuple[yaml.Node, yaml.Node]]:
     return list(root.value)
 
 
+def _events(source: str) -> Iterator[Any]:
+    loader = yaml.BaseLoader(source)
+    try:
+        while loader.check_event():
+            yield loader.get_event()
+    except (ValueError, OverflowError):
+        # PyYAML lets these out for an escape such as "\UFFFFFFFF".
+        raise yaml.MarkedYAMLError(problem="a number is out of range", problem_mark=loader.get_mark()) from None
+
+
 def _measure(source: str, path: str) -> None:
     """Refuses a document that is too deep or too big with its aliases expanded, before anything is built from it."""
     anchors: dict[str | None, tuple[int, int]] = {}
     open_nodes: list[tuple[str | None, int]] = []
     deepest = [0]
     values = 0
-    for event in yaml.parse(source, yaml.BaseLoader):
+    for event in _events(source):
         if isinstance(event, yaml.CollectionStartEvent):
             # An alias to a collection that is still open would contain itself.
             anchors[event.anchor] = MAX_VALUES, 0
@@ -200,7 +212,7 @@ def _repair(lines: list[str]) -> Iterator[int]:
 def _parses(field: str, *, as_text: bool) -> bool:
     depth = 0
     try:
-        for event in yaml.parse(field, yaml.BaseLoader):
+        for event in _events(field):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > 1 and as_text:
                 return False

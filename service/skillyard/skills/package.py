@@ -78,7 +78,9 @@ def _add_part(part: Part, intake: Intake) -> None:
     if part.filename:
         intake.add_file(part.filename, lambda _: part.content)
     else:
-        intake.fault(InvalidRequest("A part has no file name. Name each by its path in the skill.", code="invalid_path"))
+        intake.fault(
+            InvalidRequest("A part has no file name. Name each by its path in the skill.", code="invalid_path")
+        )
 
 
 def assemble(intake: Intake, *, strict: bool = False) -> Package:
