@@ -92,9 +92,7 @@ def read(upload, *, strict=False, **limits):
 
 
 def digest(upload):
-    from skillyard.storage.trees import build
-
-    return build(read(upload).entries())[0]
+    return read(upload).digest
 
 
 def refused(upload, **options):

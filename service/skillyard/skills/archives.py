@@ -1,4 +1,4 @@
-"""Reads zip and tar archives into an intake. Nothing is extracted to disk, and no declared size is believed."""
+"""Zip and tar archives. Nothing is extracted to disk, and no declared size is believed."""
 
 import bz2
 import copy
@@ -10,14 +10,17 @@ import struct
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Iterable
 from functools import partial
+from typing import IO
 
 from skillyard.errors import InvalidRequest
 from skillyard.skills import paths
-from skillyard.skills.intake import File, Intake
+from skillyard.skills.intake import File, Intake, Link, Member
 
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08")
 _GZIP_MAGIC = b"\x1f\x8b"
+_MADE_ON_UNIX = 3
 _ENCRYPTED, _LZMA_END_MARK, _UTF8_NAME = 0x1, 0x2, 0x800
 # Folders and debris do not count as files, but listing them is work too.
 _ENTRIES_PER_FILE = 10
@@ -54,6 +57,19 @@ def read_archive(content: bytes, intake: Intake) -> None:
             "Pack it again.",
             code="invalid_archive",
         ) from None
+
+
+def write_zip(target: IO[bytes], folder: str, members: Iterable[tuple[str, Member]]) -> None:
+    """The same members, in the same order, give the same bytes: nothing of the time or the machine goes in."""
+    with zipfile.ZipFile(target, "w") as archive:
+        for path, member in members:
+            if isinstance(member, Link):
+                mode, content = stat.S_IFLNK | 0o777, member.target.encode()
+            else:
+                mode, content = stat.S_IFREG | (0o755 if member.executable else 0o644), member.content
+            entry = zipfile.ZipInfo(f"{folder}/{path}", date_time=(1980, 1, 1, 0, 0, 0))
+            entry.create_system, entry.external_attr = _MADE_ON_UNIX, mode << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED, 6)
 
 
 def _read_zip(content: bytes, intake: Intake) -> None:

@@ -1,24 +1,24 @@
 """What is inside a stored version: its files, its zip, and how it differs from another."""
 
 import asyncio
-import stat
 import tempfile
 import unicodedata
-import zipfile
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import ExitStack
 from typing import IO
 
 from skillyard.errors import NotFound
 from skillyard.skills import paths
+from skillyard.skills.archives import write_zip
+from skillyard.skills.intake import File, Link, Member
 from skillyard.skills.names import slug
 from skillyard.skills.patches import Patcher
 from skillyard.skills.records import Change, SkillFile, Version
+from skillyard.storage.blobs import CHUNK_BYTES
 from skillyard.storage.digests import Blob
 from skillyard.storage.folder import disk_errors
 from skillyard.storage.storage import Storage
 
-_UNIX = 3
 _MAX_COMPARED_FILE_BYTES = 1 << 20
 _MAX_COMPARED_BYTES = 8 << 20
 
@@ -57,20 +57,17 @@ class Contents:
             )
         return Blob(file.digest, file.bytes)
 
-    async def pack(self, project: str, version: Version) -> IO[bytes]:
-        """A temporary file, at its start. It is whole before its first byte is sent, so damage is a clean error."""
+    async def pack(self, project: str, version: Version) -> AsyncGenerator[bytes]:
+        """The version as a zip. It is whole before its first byte is given, so damage is a clean error."""
         files = await self.files(project, version.digest)
-        return await asyncio.to_thread(self._pack, project, slug(version.name), files)
+        with await asyncio.to_thread(self._pack, project, slug(version.name), files) as spool:
+            while chunk := await asyncio.to_thread(spool.read, CHUNK_BYTES):
+                yield chunk
 
     def _pack(self, project: str, folder: str, files: Mapping[str, SkillFile]) -> IO[bytes]:
         with disk_errors(), ExitStack() as on_failure:
-            spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(1 << 20, dir=self._storage.scratch))
-            with zipfile.ZipFile(spool, "w") as archive:
-                for file in files.values():
-                    entry = zipfile.ZipInfo(f"{folder}/{file.path}", date_time=(1980, 1, 1, 0, 0, 0))
-                    mode = stat.S_IFLNK | 0o777 if file.target else stat.S_IFREG | (0o755 if file.executable else 0o644)
-                    entry.create_system, entry.external_attr = _UNIX, mode << 16
-                    archive.writestr(entry, self._read(project, file), zipfile.ZIP_DEFLATED, 6)
+            spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(CHUNK_BYTES, dir=self._storage.scratch))
+            write_zip(spool, folder, ((path, self._member(project, file)) for path, file in files.items()))
             spool.seek(0)
             on_failure.pop_all()
         return spool
@@ -100,6 +97,9 @@ class Contents:
                 )
             )
         return changes
+
+    def _member(self, project: str, file: SkillFile) -> Member:
+        return Link(file.target) if file.target else File(self._read(project, file), file.executable)
 
     def _read(self, project: str, file: SkillFile) -> bytes:
         return self._storage.blobs.read_blocking(project, file.digest) if file.digest else (file.target or "").encode()

@@ -25,7 +25,7 @@ class Published(Struct, frozen=True):
 
 
 class Edits:
-    """One transaction's changes to a project's skills. Such transactions take turns, so numbers and names never race."""
+    """One transaction's changes to a project's skills. These take turns, so numbers and names never race."""
 
     def __init__(self, db: sa.Connection, project: str) -> None:
         serialize(db, _lock(project))

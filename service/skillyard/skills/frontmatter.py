@@ -176,7 +176,7 @@ def _measure(source: str, path: str) -> None:
             )
         if values > MAX_VALUES:
             raise InvalidRequest(
-                f"{path}, line {line}: with its YAML aliases expanded, the front matter has over {MAX_VALUES:,} values.",
+                f"{path}, line {line}: with YAML aliases expanded, the front matter has over {MAX_VALUES:,} values.",
                 code="front_matter_too_many_values",
             )
 

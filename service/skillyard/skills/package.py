@@ -11,6 +11,7 @@ from skillyard.skills import archives, paths, review
 from skillyard.skills.frontmatter import Manifest, read_manifest
 from skillyard.skills.intake import File, Intake, Link, Member, refusal
 from skillyard.skills.settings import SkillSettings
+from skillyard.storage import trees
 from skillyard.storage.digests import digest_of
 from skillyard.storage.tree_format import Entry
 
@@ -36,6 +37,10 @@ class Package(Struct, frozen=True, kw_only=True):
     @property
     def size(self) -> int:
         return sum(len(member.content) for member in self.members.values() if isinstance(member, File))
+
+    @property
+    def digest(self) -> str:
+        return trees.build(self.entries())[0]
 
     def entries(self) -> dict[str, Entry]:
         return {

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import sqlalchemy as sa
 from msgspec import Struct
@@ -40,7 +41,9 @@ _UNPACKED_AT_ONCE = 4
 
 
 class Upload(Struct, frozen=True, kw_only=True):
-    parts: Sequence[Part]
+    """Each file is the name that it was sent under, and where it has been spooled."""
+
+    files: Sequence[tuple[str, Path]]
     promote: bool = False
     strict: bool = False
     dry_run: bool = False
@@ -83,9 +86,9 @@ class Skills:
         self, project: str, upload: Upload, edit: Callable[[Edits, Package, str], Published]
     ) -> tuple[Published, list[Notice]]:
         async with self._unpacking, self._storage.blobs.pinned(project) as pins:
-            package = await asyncio.to_thread(read_package, upload.parts, self.limits, strict=upload.strict)
+            package = await asyncio.to_thread(self._read, upload)
             if upload.dry_run:
-                digest = await asyncio.to_thread(lambda: trees.build(package.entries())[0])
+                digest = await asyncio.to_thread(lambda: package.digest)
             else:
                 # Also when it turns out unchanged: storing it again mends a damaged copy.
                 digest = await self._store(pins, package)
@@ -100,6 +103,10 @@ class Skills:
 
             done = await self._catalog.write(commit)
         return done, [*package.warnings, *(each for each in done.skill.warnings if each.code == "name_taken")]
+
+    def _read(self, upload: Upload) -> Package:
+        parts = [Part(filename, path.read_bytes()) for filename, path in upload.files]
+        return read_package(parts, self.limits, strict=upload.strict)
 
     async def _store(self, pins: Pins, package: Package) -> str:
         await pins.put_many([member.content for member in package.members.values() if isinstance(member, File)])

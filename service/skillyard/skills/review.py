@@ -79,7 +79,7 @@ def _windows_scripts(members: Mapping[str, Member]) -> Iterator[Notice]:
 def _missing_files(body: str, members: Mapping[str, Member]) -> Iterator[Notice]:
     body = unicodedata.normalize("NFC", body)
     named = {posixpath.normpath(unquote(target)) for target in _LINK.findall(_CODE.sub("", body))}
-    # A path in prose or code often means the user's files, so it counts only when the upload seems to have lost folders.
+    # A path in prose or code often means the user's files, so it counts only if the upload may have lost folders.
     if not any("/" in path for path in members):
         mentions = _MENTION.findall(_OWN_FOLDER.sub("", body))
         named |= {path for path in mentions if path.startswith(_USUAL_FOLDERS) or posixpath.basename(path) in members}

@@ -1,0 +1,215 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from litestar import Router, delete, get, post
+from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
+from litestar.response import Stream
+from msgspec import Struct
+
+from skillyard.api.downloads import BINARY, attachment, blob_attachment
+from skillyard.api.handlers import Caller, Paging, Part, Permission, Request
+from skillyard.api.spec import FILE, form
+from skillyard.api.uploads import Form, is_form, read_form
+from skillyard.errors import InvalidRequest
+from skillyard.paging import Order, Page, PageRequest
+from skillyard.skills.names import slug
+from skillyard.skills.records import (
+    DeletedSkill,
+    DeletedVersion,
+    Diff,
+    Skill,
+    SkillFile,
+    UploadedSkill,
+    UploadedVersion,
+    Version,
+)
+from skillyard.skills.registry import Skills, Upload
+from skillyard.storage.storage import Storage
+
+ZIP = "application/zip"
+_READ, _PUBLISH = Permission.READ_SKILLS, Permission.PUBLISH
+_SKILL = "/{skill_id:str}"
+_VERSION = "/{skill_id:str}/versions/{version:str}"
+_UPLOAD = form({"files": {"type": "array", "items": FILE}}, {"default": {"type": "boolean"}})
+
+
+class SkillUpdate(Struct):
+    default_version: str | int
+
+
+@asynccontextmanager
+async def read_upload(
+    request: Request, skills: Skills, storage: Storage, *, strict: bool = False, dry_run: bool = False
+) -> AsyncIterator[Upload]:
+    """Every file part counts, whatever its field's name: SDKs say `files` or `files[]`."""
+    if not is_form(request):
+        yield Upload(files=[])
+        return
+    # Debris is sent too, and does not count as files.
+    most_parts = 2 * skills.limits.skill_max_files + 64
+    most_bytes = skills.limits.skill_max_package_bytes
+    async with read_form(request, storage.scratch, max_bytes=most_bytes, max_parts=most_parts) as sent:
+        files = [(file.filename, file.path) for file in sent.files if file.filename or file.size]
+        yield Upload(files=files, promote=_wants_default(sent), strict=strict, dry_run=dry_run)
+
+
+def _wants_default(sent: Form) -> bool:
+    text = sent.fields.get("default", "").strip().lower()
+    if text not in ("true", "1", "false", "0", ""):
+        raise InvalidRequest("`default` must be true or false.", code="invalid_request", param="default")
+    return text in ("true", "1")
+
+
+async def zip_attachment(skills: Skills, project: str, version: Version) -> Stream:
+    return await attachment(
+        skills.contents.pack(project, version), f"{slug(version.name)}-{version.version}.zip", media_type=ZIP
+    )
+
+
+@post("/", operation_id="createSkill", status_code=200, needs=_PUBLISH, body=_UPLOAD)
+async def create_skill(
+    request: Request,
+    skills: Part[Skills],
+    storage: Part[Storage],
+    upsert: FromQuery[bool] = False,
+    strict: FromQuery[bool] = False,
+    dry_run: FromQuery[bool] = False,
+) -> UploadedSkill:
+    """Upload a new skill. With `upsert`, add a version to the skill that has its name, if one does."""
+    async with read_upload(request, skills, storage, strict=strict, dry_run=dry_run) as upload:
+        return await skills.create(request.auth.project, upload, upsert=upsert)
+
+
+@get("/", operation_id="listSkills", needs=_READ)
+async def list_skills(
+    skills: Part[Skills],
+    caller: Caller,
+    paging: Paging,
+    name: FromQuery[str | None] = None,
+    search: FromQuery[str | None] = None,
+) -> Page[Skill]:
+    """List skills: all, those of one `name`, or those with every word of `search` in their name or description."""
+    return await skills.page(caller.project, paging, name=name, search=search)
+
+
+@get(_SKILL, operation_id="getSkill", needs=_READ)
+async def get_skill(skill_id: FromPath[str], skills: Part[Skills], caller: Caller) -> Skill:
+    """Describe a skill, by its id or its name."""
+    return await skills.get(caller.project, skill_id)
+
+
+@post(_SKILL, operation_id="updateSkill", status_code=200, needs=_PUBLISH)
+async def update_skill(
+    skill_id: FromPath[str], data: JSONBody[SkillUpdate], skills: Part[Skills], caller: Caller
+) -> Skill:
+    """Make a version the default: a release, or a rollback."""
+    return await skills.promote(caller.project, skill_id, data.default_version)
+
+
+@delete(_SKILL, operation_id="deleteSkill", status_code=200, needs=_PUBLISH)
+async def delete_skill(skill_id: FromPath[str], skills: Part[Skills], caller: Caller) -> DeletedSkill:
+    """Delete a skill and its versions. Containers and sessions that use it keep their copy."""
+    return await skills.delete(caller.project, skill_id)
+
+
+@get(f"{_SKILL}/content", operation_id="downloadSkill", needs=_READ, media_type=ZIP)
+async def download_skill(skill_id: FromPath[str], skills: Part[Skills], caller: Caller) -> Stream:
+    """Download the default version as a zip."""
+    return await zip_attachment(skills, caller.project, await skills.version(caller.project, skill_id))
+
+
+@get(f"{_SKILL}/diff", operation_id="diffSkill", needs=_READ)
+async def diff_skill(
+    skill_id: FromPath[str],
+    skills: Part[Skills],
+    caller: Caller,
+    before: Annotated[str | None, QueryParameter(name="from")] = None,
+    to: FromQuery[str | None] = None,
+) -> Diff:
+    """Compare two versions. `to` defaults to the latest, and `from` to the one before `to`."""
+    return await skills.diff(caller.project, skill_id, before, to)
+
+
+@post(f"{_SKILL}/versions", operation_id="createSkillVersion", status_code=200, needs=_PUBLISH, body=_UPLOAD)
+async def create_version(
+    skill_id: FromPath[str],
+    request: Request,
+    skills: Part[Skills],
+    storage: Part[Storage],
+    strict: FromQuery[bool] = False,
+    dry_run: FromQuery[bool] = False,
+) -> UploadedVersion:
+    """Upload a version. Content equal to the latest version returns that one, with `unchanged`."""
+    async with read_upload(request, skills, storage, strict=strict, dry_run=dry_run) as upload:
+        return await skills.add_version(request.auth.project, skill_id, upload)
+
+
+@get(f"{_SKILL}/versions", operation_id="listSkillVersions", needs=_READ)
+async def list_versions(skill_id: FromPath[str], skills: Part[Skills], caller: Caller, paging: Paging) -> Page[Version]:
+    """List a skill's versions by number."""
+    return await skills.versions(caller.project, skill_id, paging)
+
+
+@get(_VERSION, operation_id="getSkillVersion", needs=_READ)
+async def get_version(skill_id: FromPath[str], version: FromPath[str], skills: Part[Skills], caller: Caller) -> Version:
+    """Describe a version: a number, `latest` or `default`."""
+    return await skills.version(caller.project, skill_id, version)
+
+
+@delete(_VERSION, operation_id="deleteSkillVersion", status_code=200, needs=_PUBLISH)
+async def delete_version(
+    skill_id: FromPath[str], version: FromPath[str], skills: Part[Skills], caller: Caller
+) -> DeletedVersion:
+    """Delete a version. The default cannot go while others exist; the only one takes its skill with it."""
+    return await skills.delete_version(caller.project, skill_id, version)
+
+
+@get(f"{_VERSION}/content", operation_id="downloadSkillVersion", needs=_READ, media_type=ZIP)
+async def download_version(
+    skill_id: FromPath[str], version: FromPath[str], skills: Part[Skills], caller: Caller
+) -> Stream:
+    """Download a version as a zip."""
+    return await zip_attachment(skills, caller.project, await skills.version(caller.project, skill_id, version))
+
+
+@get(f"{_VERSION}/files", operation_id="listSkillFiles", needs=_READ)
+async def list_skill_files(
+    skill_id: FromPath[str],
+    version: FromPath[str],
+    skills: Part[Skills],
+    caller: Caller,
+    after: FromQuery[str | None] = None,
+    limit: Annotated[int, QueryParameter(ge=1, le=10_000)] = 10_000,
+    order: FromQuery[Order] = "asc",
+) -> Page[SkillFile]:
+    """List a version's files by path."""
+    found = await skills.version(caller.project, skill_id, version)
+    files = await skills.contents.files(caller.project, found.digest)
+    return Page.cut_from(list(files.values()), PageRequest(after=after, limit=limit, order=order))
+
+
+@get(_VERSION + "/files/{file_path:path}", operation_id="downloadSkillFile", needs=_READ, media_type=BINARY)
+async def download_skill_file(
+    skill_id: FromPath[str],
+    version: FromPath[str],
+    file_path: FromPath[str],
+    request: Request,
+    skills: Part[Skills],
+    storage: Part[Storage],
+) -> Stream:
+    """Download one file of a version."""
+    found = await skills.version(request.auth.project, skill_id, version)
+    blob = await skills.contents.locate(request.auth.project, found, file_path.removeprefix("/"))
+    return await blob_attachment(request, storage.blobs, blob, file_path)
+
+
+router = Router(
+    "/skills",
+    tags=["Skills"],
+    route_handlers=[
+        *(create_skill, list_skills, get_skill, update_skill, delete_skill, download_skill, diff_skill),
+        *(create_version, list_versions, get_version, delete_version, download_version),
+        *(list_skill_files, download_skill_file),
+    ],
+)
