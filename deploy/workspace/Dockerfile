@@ -11,6 +11,7 @@ RUN apt-get update \
         ca-certificates curl file git jq nodejs npm procps python-is-python3 python3 python3-pip python3-venv \
         ripgrep sqlite3 unzip xz-utils zip \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/* /usr/lib/python3*/EXTERNALLY-MANAGED
+RUN useradd --uid 1000 --home-dir /home/sandbox --shell /bin/bash sandbox
 COPY requirements.txt /usr/local/share/skillyard/requirements.txt
 RUN python3 -m pip install --no-cache-dir --requirement /usr/local/share/skillyard/requirements.txt
 

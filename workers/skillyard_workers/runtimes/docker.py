@@ -9,6 +9,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -41,9 +42,9 @@ class DockerRuntime:
 
     async def start(self, spec: Spec) -> Started:
         sandbox_id = f"skillyard-{secrets.token_hex(8)}"
-        async with connect(self._url) as docker:
+        async with _connect(self._url) as docker:
             self._engine = self._engine or await docker.system.info()
-            image = await find_image(docker, spec.image.reference or STANDARD_IMAGE)
+            image = await _find_image(docker, spec.image.reference or STANDARD_IMAGE)
             enforcement = self._enforcement()
             try:
                 async with asyncio.timeout(_CALL_SECONDS):
@@ -58,19 +59,19 @@ class DockerRuntime:
 
     async def attach(self, sandbox_id: str) -> ByteStream:
         async with AsyncExitStack() as stack, asyncio.timeout(_CALL_SECONDS):
-            docker = await stack.enter_async_context(connect(self._url))
+            docker = await stack.enter_async_context(_connect(self._url))
             stream = docker.containers.container(sandbox_id).attach(stdin=True, stdout=True)
             await stack.enter_async_context(stream)
             return _Attachment(stream, stack.pop_all())
 
     async def stop(self, sandbox_id: str) -> None:
-        async with connect(self._url) as docker, asyncio.timeout(_CALL_SECONDS):
+        async with _connect(self._url) as docker, asyncio.timeout(_CALL_SECONDS):
             while not await _remove(docker, sandbox_id):
                 await asyncio.sleep(0.05)
 
     async def list(self) -> Sequence[Listed]:
         ours = json.dumps({"label": [f"{_LABEL}={self._installation}"]})
-        async with connect(self._url) as docker, asyncio.timeout(_CALL_SECONDS):
+        async with _connect(self._url) as docker, asyncio.timeout(_CALL_SECONDS):
             containers = await docker.containers.list(all=True, filters=ours)
         return [Listed(each["Names"][0].lstrip("/"), _abandoned(each["State"], each["Created"])) for each in containers]
 
@@ -123,7 +124,7 @@ class DockerRuntime:
 
 
 @asynccontextmanager
-async def connect(url: str | None) -> AsyncIterator[Docker]:
+async def _connect(url: str | None) -> AsyncIterator[Docker]:
     """A client for one job: a shared one would run out of connections, since each sandbox holds one for life."""
     try:
         docker = Docker(url)
@@ -141,7 +142,17 @@ async def connect(url: str | None) -> AsyncIterator[Docker]:
         raise CannotIsolate(f"The Docker engine did not answer: {error!r}") from error
 
 
-async def find_image(docker: Docker, reference: str) -> dict[str, Any]:
+async def save_image(url: str | None, reference: str, archive: Path) -> None:
+    """As `docker save` does."""
+    async with _connect(url) as docker:
+        image = await _find_image(docker, reference)
+        async with docker.images.export_image(image["Id"]) as content:
+            with archive.open("wb") as file:
+                async for chunk in content.iter_any():
+                    file.write(chunk)
+
+
+async def _find_image(docker: Docker, reference: str) -> dict[str, Any]:
     """What the engine knows of an image, which is pulled if it is missing."""
     try:
         async with asyncio.timeout(_CALL_SECONDS):

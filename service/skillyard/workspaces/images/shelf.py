@@ -6,7 +6,7 @@ A folder never changes once it is named, so a running server is not disturbed by
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -52,7 +52,7 @@ class Shelf:
                 draft, Shelved(name=name, digest=unpacked.digest, kind="rootfs", sources=(source,), env=unpacked.env)
             )
 
-    def add_packages(self, requirements: Sequence[str]) -> Shelved:
+    def add_packages(self, requirements: Sequence[str], on_install: Callable[[], object]) -> Shelved:
         """A requirement replaces an earlier one for the same package. If nothing is new, nothing is installed."""
         with self._draft() as draft:
             current = next((image for image in self.list() if image.name == DEFAULT), None)
@@ -66,6 +66,7 @@ class Shelf:
             sources = tuple(sorted(wanted.values()))
             if current and current.sources == sources:
                 return current
+            on_install()
             digest = packages.install(sources, draft)
             return self._keep(draft, Shelved(name=DEFAULT, digest=digest, kind="packages", sources=sources))
 
