@@ -24,6 +24,7 @@ class _Note(Struct):
 class Changes:
     """The changes of one capture, to be applied in order: a folder comes before what is in it.
 
+    Each replaces what is at its path, an earlier change included; only a folder that stays one keeps its content.
     A file's content can be read only until the next change is asked for.
     """
 

@@ -151,7 +151,7 @@ class Guest:
                     await stream.send(wire.END)
 
     async def listen(self, handler: Handler, *, port: int = 0, max_connections: int = 64) -> Listener:
-        """Listens on the container's 127.0.0.1, and runs `handler` for each connection, which closes when it returns."""
+        """Listens on the container's 127.0.0.1, and runs `handler` for each connection, then closes it."""
         stream = self._channel.open("listen", port=port)
         try:
             bound: int = await stream.expect(wire.NOTE, Annotated[int, Meta(ge=1, le=65535)])  # type: ignore[arg-type]

@@ -1,0 +1,189 @@
+"""Sending the host what has changed in a folder. The host hashes; the guest only has to miss nothing."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from . import databases, layout, processes, wire
+from .container import Container
+from .execution import launch
+from .folders import FOLDER_FLAGS, insist, open_file, remove
+from .index import FOLDER, TOO_DEEP, UNKNOWN, Index, settle, stamp
+from .loop import Pause, Turn
+from .streams import Stream
+
+# Holes cost a container nothing, and would be stored as zeros.
+MAX_HOLE_BYTES = 1 << 30
+
+_COPY_TIMEOUT_MS = 240_000
+
+
+async def capture(container: Container, stream: Stream, root: str, exclude: list[bytes], max_bytes: int) -> object:
+    index = container.indexes[root]
+    index.exclude = ["/" + os.fsdecode(path) for path in exclude]
+    sent = await _Capture(container, index, stream, max_bytes).send_changes()
+    await stream.send(wire.END)
+    # The host answers once it has committed, or else cancels.
+    await stream.receive()
+    for path, value in sent:
+        index.record(path, value)
+    return True
+
+
+class _Capture:
+    def __init__(self, container: Container, index: Index, stream: Stream, max_bytes: int) -> None:
+        self._container = container
+        self._index = index
+        self._stream = stream
+        self._bytes_left = max_bytes
+        self._mapped: set[int] | None = None
+
+    async def send_changes(self) -> list[tuple[str, int | None]]:
+        """Returns the stamps to remember if the host acknowledges."""
+        sent = []
+        files = []
+        turn = Turn()
+        for path, value in self._index.differences(await self._container.scan(self._index)):
+            self._index.doubt(path)
+            if value is None or (value != FOLDER and path in self._index.known):
+                await self._note("removed", path)
+            if value is not None and value not in (FOLDER, TOO_DEEP):
+                files.append((self._size(path), path, value))
+                continue
+            if value is not None:
+                await self._note("folder" if value == FOLDER else "too_deep", path)
+            sent.append((path, value))
+        # Smallest first: if not all fit, the fewest are left out.
+        for _, path, value in sorted(files):
+            sent.append((path, value if await self._send(path) else UNKNOWN))
+            await turn.share()
+        return sent
+
+    def _size(self, path: str) -> int:
+        try:
+            return insist(os.lstat, self._index.root + path).st_size
+        except OSError:
+            return 0
+
+    async def _note(self, kind: str, path: str, **details: object) -> None:
+        await self._stream.note({"kind": kind, "path": os.fsencode(path[1:]), **details})
+
+    async def _send(self, path: str) -> bool:
+        """Whether every later change will show in the stamp."""
+        full = self._index.root + path
+        try:
+            info = insist(os.lstat, full)
+            await settle(info.st_ctime_ns)
+            if stat.S_ISLNK(info.st_mode):
+                await self._note("link", path, target=os.fsencode(insist(os.readlink, full)))
+                return True
+            fd = open_file(full) if stat.S_ISREG(info.st_mode) else None
+        except (FileNotFoundError, NotADirectoryError):
+            await self._note("removed", path)
+            return False
+        except OSError:
+            await self._note("unreadable", path)
+            return False
+        if fd is None:
+            await self._note("special", path)
+            return True
+        try:
+            if not info.st_mode & stat.S_IRUSR:
+                # Lending the permission has moved the change time.
+                self._container.writes += 1
+            return await self._send_file(fd, path) and not self._is_mapped(info.st_ino)
+        finally:
+            os.close(fd)
+
+    async def _send_file(self, fd: int, path: str) -> bool:
+        before = os.fstat(fd)
+        if not stat.S_ISREG(before.st_mode):
+            await self._note("special", path)
+            return False
+        if before.st_size > self._bytes_left or before.st_size - before.st_blocks * 512 > MAX_HOLE_BYTES:
+            await self._note("too_large", path)
+            return True
+        executable = bool(before.st_mode & stat.S_IXUSR)
+        is_database = databases.is_database(fd)
+        if is_database and databases.in_use(fd, self._index.root + path) and await self._send_copy(path, executable):
+            return True
+        whole = await self._send_bytes(fd, path, executable)
+        if stamp(os.fstat(fd)) == stamp(before):
+            return True
+        # It was written meanwhile. A later report of a path replaces an earlier one.
+        if not (is_database and await self._send_copy(path, executable)) and not whole:
+            await self._send_bytes(fd, path, executable)
+        return False
+
+    async def _send_bytes(self, fd: int, path: str, executable: bool) -> bool:
+        """False if the file shrank, and what was announced had to be made up with zeros."""
+        first = os.pread(fd, wire.MAX_PAYLOAD, 0)
+        size = len(first) if len(first) < wire.MAX_PAYLOAD else max(len(first), os.fstat(fd).st_size)
+        if size > self._bytes_left:
+            await self._note("too_large", path)
+            return True
+        self._bytes_left -= size
+        await self._note("file", path, size=size, executable=executable)
+        whole = True
+        for offset in range(0, size, wire.MAX_PAYLOAD):
+            length = min(wire.MAX_PAYLOAD, size - offset)
+            chunk = os.pread(fd, length, offset) if offset else first
+            whole = whole and len(chunk) == length
+            await self._stream.send(wire.DATA, chunk.ljust(length, b"\0"))
+        return whole
+
+    async def _send_copy(self, path: str, executable: bool) -> bool:
+        """Sends a consistent copy of a database. False if SQLite cannot make one."""
+        container = self._container
+        name = "copy-" + os.urandom(8).hex()
+        folder = f"{layout.SERVICE}/{name}"
+        service = os.open(layout.SERVICE, FOLDER_FLAGS)
+        os.mkdir(name, 0o700, dir_fd=service)
+        container.watchdog.disk.uncounted.add(folder)
+        try:
+            await settle(max(databases.journal_times(self._index.root + path), default=0))
+            if not await self._copy(self._index.root + path, f"{folder}/database"):
+                return False
+            fd = open_file(f"{folder}/database")
+            try:
+                return await self._send_bytes(fd, path, executable)
+            finally:
+                os.close(fd)
+        finally:
+            container.watchdog.disk.uncounted.remove(folder)
+            try:
+                remove(name, service)
+            finally:
+                os.close(service)
+
+    async def _copy(self, source: str, target: str) -> bool:
+        container = self._container
+        argv: list[str | bytes] = [*container.python, container.programs["copy_database"], source, target]
+        run = await launch(container, argv, {}, timeout_ms=_COPY_TIMEOUT_MS, max_output=0)
+        run.release()
+        try:
+            while run.process.code is None:
+                await Pause(until=run.deadline)
+                run.check_deadline()
+        finally:
+            if run.process.code is None:
+                run.end()
+        return run.process.code == 0
+
+    def _is_mapped(self, inode: int) -> bool:
+        """Writes through a shared mapping move the change time only now and then."""
+        if self._mapped is None:
+            self._mapped = _writably_mapped() if self._container.processes.any_alive() else set()
+        return inode in self._mapped
+
+
+def _writably_mapped() -> set[int]:
+    inodes: set[int] = set()
+    for pid in processes.pids():
+        try:
+            with open(f"/proc/{pid}/maps", "rb") as maps:
+                inodes.update(int(line.split()[4]) for line in maps if b" rw-s " in line)
+        except OSError:
+            continue
+    return inodes

@@ -1,0 +1,56 @@
+"""The state that operations share."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import layout
+from .folders import create
+from .index import Index
+from .processes import Processes
+from .streams import Refusal
+from .watchdog import Watchdog
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .index import Tree
+
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Container:
+    def __init__(self, table: Processes, watchdog: Watchdog, env: dict[str, str], programs: dict[str, bytes]) -> None:
+        self.processes = table
+        self.watchdog = watchdog
+        self.programs = programs
+        self.unfinished: set[str] = set()
+        self.indexes = {root: Index(root, self.unfinished) for root in (layout.DATA, layout.HOME)}
+        self.writes = 0
+        self.python = [sys.executable, "-I", "-S", "-c"]
+        # The guest's own variables are the image's, but for those that a kubelet adds.
+        env = {**{key: value for key, value in os.environ.items() if not key.startswith("KUBERNETES_")}, **env}
+        search = env.get("PATH", _SYSTEM_PATH)
+        env["PATH"] = f"{layout.HOME}/.local/bin:{search}:{layout.BIN}"
+        self.env = {os.fsencode(key): os.fsencode(value) for key, value in env.items()}
+        self.bash = _find("bash", search)
+        os.umask(0o022)
+        os.chdir(layout.DATA)
+        os.makedirs(layout.BIN, exist_ok=True)
+        for name in ("python", "python3"):
+            os.symlink(sys.executable, f"{layout.BIN}/{name}")
+        create(f"{layout.BIN}/job", b"#!%s -IS\n%s" % (os.fsencode(sys.executable), programs["job"]), 0o755)
+
+    def epoch(self) -> int | None:
+        """A number that stays the same only while no file can have changed; None while any process runs."""
+        return None if self.processes.any_alive() else self.processes.started + self.writes
+
+    async def scan(self, index: Index) -> Tree:
+        return await index.scan(self.epoch())
+
+
+def _find(program: str, search: str) -> str:
+    for folder in search.split(":"):
+        if os.access(f"{folder}/{program}", os.X_OK):
+            return f"{folder}/{program}"
+    raise Refusal("not_found", f"The image has no {program}.")

@@ -1,0 +1,95 @@
+"""How much a container has written. Measuring means a walk, so it is done only when the answer may have changed."""
+
+from __future__ import annotations
+
+import os
+import stat
+from time import monotonic
+
+from . import layout, processes
+from .folders import listing
+from .loop import Turn
+
+MAX_FILES = 500_000
+
+_BLOCK = 4096
+_REMEASURE_SECONDS = 10
+
+
+class Disk:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+        self.uncounted: set[str] = set()
+        self._volumes = list({os.stat(folder).st_dev: folder for folder in layout.WRITABLE}.values())
+        self._free = self._free_bytes()
+        self._taken = 0
+        self._due = monotonic() + _REMEASURE_SECONDS
+
+    @property
+    def full(self) -> bool:
+        return self.used > self.limit
+
+    def exhausted(self) -> bool:
+        """Whether a volume itself has no room left, whatever the limit allows."""
+        return any(volume.f_bavail * volume.f_frsize < 1 << 16 for volume in map(os.statvfs, self._volumes))
+
+    async def overflowed(self, *, routine: bool = False) -> bool:
+        """Whether use is above the limit and has grown since it was last measured."""
+        free = self._free_bytes()
+        self._taken += max(0, self._free - free)
+        self._free = free
+        # What others free on a shared volume hides what is taken here, hence the routine measurement.
+        if self.used + self._taken <= self.limit and not (routine and monotonic() > self._due):
+            return False
+        began, before = monotonic(), self.used
+        self._taken = 0
+        self.used = await self._measure()
+        self._due = monotonic() + max(_REMEASURE_SECONDS, 50 * (monotonic() - began))
+        return self.full and self.used > before
+
+    def _free_bytes(self) -> int:
+        return sum(volume.f_bfree * volume.f_frsize for volume in map(os.statvfs, self._volumes))
+
+    async def _measure(self) -> int:
+        total = count = 0
+        linked = _deleted_but_open()
+        pending = list(layout.WRITABLE)
+        turn = Turn()
+        while pending:
+            folder = pending.pop()
+            try:
+                found = listing(folder, _footprint)
+            except OSError:
+                # A folder too deep to look into could hide any amount.
+                total += self.limit
+                continue
+            count += len(found)
+            for name, (size, is_folder, shared) in found.items():
+                if shared:
+                    linked[shared] = size
+                else:
+                    total += size
+                if is_folder and f"{folder}/{name}" not in self.uncounted:
+                    pending.append(f"{folder}/{name}")
+            await turn.share()
+        return total + sum(linked.values()) + (self.limit if count > MAX_FILES else 0)
+
+
+def _footprint(info: os.stat_result) -> tuple[int, bool, tuple[int, int] | None]:
+    is_folder = stat.S_ISDIR(info.st_mode)
+    shared = (info.st_dev, info.st_ino) if info.st_nlink > 1 and not is_folder else None
+    return max(info.st_blocks * 512, _BLOCK), is_folder, shared
+
+
+def _deleted_but_open() -> dict[tuple[int, int], int]:
+    sizes = {}
+    for pid in processes.pids():
+        for path in processes.entries(pid, "fd"):
+            try:
+                info = os.stat(path)
+            except OSError:
+                continue
+            if stat.S_ISREG(info.st_mode) and not info.st_nlink:
+                sizes[info.st_dev, info.st_ino] = info.st_blocks * 512
+    return sizes

@@ -1,0 +1,190 @@
+"""The operations that read, write and remove files for the host."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from . import codec, layout, wire
+from .confinement import AsGuest
+from .container import Container
+from .folders import FOLDER_FLAGS, remove, write_all
+from .index import FOLDER, UNKNOWN, settle, stamp
+from .loop import Turn
+from .streams import Refusal, Stream
+
+
+async def read(_: Container, stream: Stream, path: bytes, max_bytes: int) -> object:
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        info = os.fstat(fd)
+        if not stat.S_ISREG(info.st_mode):
+            raise Refusal("not_a_file", "Not a regular file.")
+        if info.st_size > max_bytes:
+            raise Refusal("too_large", f"The file is larger than {max_bytes} bytes.")
+        # A file that grows is read as far as it went when it was opened.
+        for offset in range(0, info.st_size, wire.MAX_PAYLOAD):
+            await stream.send(wire.DATA, os.read(fd, min(wire.MAX_PAYLOAD, info.st_size - offset)))
+    finally:
+        os.close(fd)
+    return True
+
+
+async def delete(container: Container, _: Stream, path: bytes) -> object:
+    folder, _slash, name = os.fsdecode(path).rpartition("/")
+    container.writes += 1
+    parent = _open_folder(folder, create=False)
+    try:
+        remove(name, parent)
+    finally:
+        os.close(parent)
+    return True
+
+
+async def restore(container: Container, stream: Stream, root: bytes, known: bool) -> object:
+    started = (container.processes.any_alive(), container.processes.started)
+    written = await _Writer(container, _AsCommands()).write_entries(stream, os.fsdecode(root).rstrip("/"))
+    if known and written:
+        await settle(max(changed_ns for _, _, changed_ns in written))
+        # A process could have changed a file within the clock tick of its writing.
+        undisturbed = started == (False, container.processes.started)
+        for path, value, _ in written:
+            _record(container, path, value if undisturbed or value == FOLDER else UNKNOWN)
+    return True
+
+
+async def skills(container: Container, stream: Stream, keep: list[bytes]) -> object:
+    with AsGuest():
+        folder = os.open(layout.SKILLS, FOLDER_FLAGS)
+        try:
+            for name in os.listdir(folder):
+                if os.fsencode(name) not in keep:
+                    remove(name, folder)
+        finally:
+            os.close(folder)
+    await _Writer(container, AsGuest()).write_entries(stream, layout.SKILLS)
+    return True
+
+
+class _AsCommands:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+class _Writer:
+    def __init__(self, container: Container, owner: AsGuest | _AsCommands) -> None:
+        self._container = container
+        self._owner = owner
+        self._counted = isinstance(owner, _AsCommands)
+        self._unchecked_bytes = 0
+
+    async def write_entries(self, stream: Stream, root: str) -> list[tuple[str, int, int]]:
+        """Returns the path, stamp and change time of each entry."""
+        written = []
+        turn = Turn()
+        kind, payload = await stream.receive()
+        while kind != wire.END:
+            what, relative, detail = codec.decode(payload)
+            path = f"{root}/{os.fsdecode(relative)}"
+            folder, _, name = path.rpartition("/")
+            self._container.writes += 1
+            with self._owner:
+                parent = _open_folder(path if what == "folder" else folder, create=True)
+            try:
+                if what == "file":
+                    kind, payload = await self._write_file(stream, parent, name, detail)
+                elif what == "link":
+                    with self._owner:
+                        temporary = _temporary_name()
+                        os.symlink(detail, temporary, dir_fd=parent)
+                        _move_into_place(temporary, name, parent)
+                info = os.stat("." if what == "folder" else name, dir_fd=parent, follow_symlinks=False)
+            finally:
+                self._container.writes += 1
+                os.close(parent)
+            written.append((path, stamp(info), info.st_ctime_ns))
+            if what != "file":
+                kind, payload = await stream.receive()
+            await turn.share()
+        return written
+
+    async def _write_file(self, stream: Stream, parent: int, name: str, executable: bool) -> tuple[int, bytes]:
+        """Returns the frame that follows the file's data."""
+        temporary = _temporary_name()
+        with self._owner:
+            fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755 if executable else 0o644, dir_fd=parent)
+        self._container.unfinished.add(temporary)
+        try:
+            kind, payload = await stream.receive()
+            while kind == wire.DATA:
+                write_all(fd, payload)
+                await self._check_room(len(payload))
+                kind, payload = await stream.receive()
+        except BaseException:
+            with self._owner:
+                _forget(temporary, parent)
+            raise
+        finally:
+            self._container.unfinished.remove(temporary)
+            os.close(fd)
+        with self._owner:
+            _move_into_place(temporary, name, parent)
+        return kind, payload
+
+    async def _check_room(self, size: int) -> None:
+        self._unchecked_bytes += size
+        if self._counted and self._unchecked_bytes > 1 << 20:
+            self._unchecked_bytes = 0
+            disk = self._container.watchdog.disk
+            if await disk.overflowed():
+                raise Refusal("disk_full", f"The container's disk holds at most {disk.limit} bytes.")
+
+
+def _temporary_name() -> str:
+    return ".skillyard-" + os.urandom(8).hex()
+
+
+def _forget(name: str, parent: int) -> None:
+    try:
+        os.unlink(name, dir_fd=parent)
+    except OSError:
+        return
+
+
+def _move_into_place(temporary: str, name: str, parent: int) -> None:
+    try:
+        os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
+    except OSError:
+        _forget(temporary, parent)
+        raise
+
+
+def _open_folder(path: str, *, create: bool) -> int:
+    """Opens an absolute path name by name, so that a link which a command planted leads nowhere."""
+    mount = next((mount for mount in (*layout.WRITABLE, layout.SKILLS) if f"{path}/".startswith(f"{mount}/")), None)
+    if mount is None:
+        raise Refusal("denied", "The path is not in a writable folder.")
+    fd = os.open(mount, FOLDER_FLAGS)
+    for name in path[len(mount) :].split("/")[1:]:
+        try:
+            if create and not os.access(name, os.F_OK, dir_fd=fd, follow_symlinks=False):
+                os.mkdir(name, dir_fd=fd)
+            child = os.open(name, FOLDER_FLAGS, dir_fd=fd)
+        finally:
+            os.close(fd)
+        fd = child
+    return fd
+
+
+def _record(container: Container, path: str, value: int) -> None:
+    for root, index in container.indexes.items():
+        if path.startswith(root + "/"):
+            path = path[len(root) :]
+            index.record(path, value)
+            while path.count("/") > 1:
+                path = path.rpartition("/")[0]
+                index.record(path, FOLDER)
+            return

@@ -1,0 +1,92 @@
+"""Reading folders that commands control: they may change meanwhile, or have lost their permissions."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    T = TypeVar("T")
+
+FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def insist(action: Callable[[str], T], path: str) -> T:
+    """Calls `action(path)`, lending for that moment the read permissions that the owner took away."""
+    try:
+        return action(path)
+    except PermissionError:
+        pass
+    lent = []
+    try:
+        prefix = ""
+        for name in path.strip("/").split("/"):
+            prefix += "/" + name
+            mode = os.lstat(prefix).st_mode
+            needed = 0o500 if stat.S_ISDIR(mode) else 0o400
+            if mode & needed != needed:
+                os.chmod(prefix, stat.S_IMODE(mode) | needed)
+                lent.append((prefix, stat.S_IMODE(mode)))
+        return action(path)
+    finally:
+        for prefix, mode in reversed(lent):
+            os.chmod(prefix, mode)
+
+
+def listing(path: str, summarize: Callable[[os.stat_result], T]) -> dict[str, T]:
+    """A summary of each name in a folder; nothing if the folder has just gone."""
+
+    def read(path: str) -> dict[str, T]:
+        found = {}
+        fd = os.open(path, FOLDER_FLAGS)
+        try:
+            for name in os.listdir(fd):
+                try:
+                    found[name] = summarize(os.stat(name, dir_fd=fd, follow_symlinks=False))
+                except FileNotFoundError:
+                    continue
+        finally:
+            os.close(fd)
+        return found
+
+    try:
+        return insist(read, path)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+
+
+def open_file(path: str) -> int:
+    """Opens without waiting, even if a FIFO has just taken the file's place."""
+    return insist(lambda path: os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY), path)
+
+
+def remove(name: str, parent: int) -> None:
+    """Removes a file, a link or a whole folder."""
+    try:
+        os.unlink(name, dir_fd=parent)
+    except IsADirectoryError:
+        os.chmod(name, 0o700, dir_fd=parent)
+        fd = os.open(name, FOLDER_FLAGS, dir_fd=parent)
+        try:
+            for child in os.listdir(fd):
+                remove(child, fd)
+        finally:
+            os.close(fd)
+        os.rmdir(name, dir_fd=parent)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(fd, data) :]
+
+
+def create(path: str, data: bytes, mode: int = 0o644) -> None:
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        write_all(fd, data)
+    finally:
+        os.close(fd)

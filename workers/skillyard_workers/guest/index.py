@@ -1,0 +1,119 @@
+"""What the host is known to have of one folder, and how the folder differs from that.
+
+A file's stamp covers its inode, size and change time. No program can set a change time, so an edit that keeps the size
+and the modification time still shows.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from . import databases
+from .folders import listing
+from .loop import Turn, sleep
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+    from typing import TypeAlias
+
+    # Folder path ("" for the root, else with a leading slash) to name to stamp.
+    Tree: TypeAlias = dict[str, dict[str, int]]
+
+MAX_DEPTH = 100
+MAX_PATH_BYTES = 3500
+
+FOLDER = 0
+TOO_DEEP = 1
+# Equal to no real stamp: the host may have anything at this path.
+UNKNOWN = -1
+
+_CLOCK_REALTIME_COARSE = 5
+
+
+def stamp(info: os.stat_result) -> int:
+    if info.st_mode & 0o170000 == 0o040000:
+        return FOLDER
+    return hash((info.st_ino, info.st_ctime_ns, info.st_size))
+
+
+async def settle(changed_ns: int) -> None:
+    """Waits until a further change would get a later change time: the kernel's file clock moves in ticks."""
+    if changed_ns % 10**9 == 0:
+        changed_ns += 10**9  # This file system keeps whole seconds.
+    while 0 <= changed_ns - time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) <= 2 * 10**9:
+        await sleep(0.001)
+
+
+class Index:
+    def __init__(self, root: str, unfinished: Collection[str]) -> None:
+        """`unfinished` holds the temporary names of files that the host is still sending."""
+        self._unfinished = unfinished
+        self.root = root
+        self.exclude: Collection[str] = ()
+        self.known: Tree = {"": {}}
+        self._latest: tuple[object, Tree] | None = None
+
+    async def scan(self, epoch: int | None) -> Tree:
+        """The folder as it is. Scans of one `epoch` give the same result; None is an epoch of its own."""
+        key = (epoch, self.exclude)
+        if epoch is not None and self._latest and self._latest[0] == key:
+            return self._latest[1]
+        tree: Tree = {}
+        pending = [""]
+        turn = Turn()
+        while pending:
+            folder = pending.pop()
+            names = tree[folder] = listing(self.root + folder, stamp)
+            for parent, _, name in (path.rpartition("/") for path in self.exclude):
+                if parent == folder:
+                    names.pop(name, None)
+            for name in self._unfinished:
+                names.pop(name, None)
+            databases.fold_journals(self.root + folder, names)
+            for name in [name for name, value in names.items() if value == FOLDER]:
+                path = f"{folder}/{name}"
+                if path.count("/") >= MAX_DEPTH or len(os.fsencode(path)) > MAX_PATH_BYTES:
+                    names[name] = TOO_DEEP
+                else:
+                    pending.append(path)
+            await turn.share()
+        self._latest = (key, tree)
+        return tree
+
+    def differences(self, tree: Tree) -> list[tuple[str, int | None]]:
+        """Each path that differs, with its stamp or None if it is gone. A folder comes before its content."""
+        found: list[tuple[str, int | None]] = []
+        for folder, names in tree.items():
+            known = self.known.get(folder, {})
+            if names != known:
+                found += [(f"{folder}/{name}", None) for name in known.keys() - names.keys()]
+                found += [(f"{folder}/{name}", value) for name, value in names.items() if known.get(name) != value]
+        return found
+
+    def doubt(self, path: str) -> None:
+        """Notes that the host is being told of `path`, and may or may not come to keep it."""
+        folder, _, name = path.rpartition("/")
+        self.known.setdefault(folder, {})[name] = UNKNOWN
+        for below in self._folders_from(path):
+            self.known[below] = dict.fromkeys(self.known[below], UNKNOWN)
+
+    def record(self, path: str, value: int | None) -> None:
+        """Notes that the host has `path` as it was with this stamp, or has nothing there."""
+        folder, _, name = path.rpartition("/")
+        if value == FOLDER:
+            self.known.setdefault(path, {})
+        else:
+            for below in self._folders_from(path):
+                del self.known[below]
+        if value is None:
+            self.known.get(folder, {}).pop(name, None)
+        else:
+            self.known.setdefault(folder, {})[name] = value
+
+    def _folders_from(self, path: str) -> list[str]:
+        folders = [path] if path in self.known else []
+        for folder in folders:
+            folders += [child for child in (f"{folder}/{name}" for name in self.known[folder]) if child in self.known]
+        return folders

@@ -1,0 +1,137 @@
+"""Starting, finding and ending processes.
+
+Each command gets a tag: a unique soft RLIMIT_LOCKS, which the kernel ignores and every descendant inherits, however it
+detaches. That makes clean-up complete, but is no boundary: a process can change its tag.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+
+from .loop import Pause, Task
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Mapping, Sequence
+else:
+    # The public module imports enum.
+    import _signal as signal
+
+_RLIMIT_LOCKS = 10
+
+
+class Process:
+    def __init__(self, pid: int, tag: int) -> None:
+        self.pid = pid
+        self.tag = tag
+        self.code: int | None = None
+        self.cause: str | None = None
+        self.watcher = Task.current
+
+
+class Processes:
+    def __init__(self) -> None:
+        self.running: dict[int, Process] = {}
+        self.started = 0
+        # Opened before the guest turns non-dumpable, which hands its /proc files to root.
+        self._oom_score = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+        self._own_score = os.read(self._oom_score, 16)
+        self._untagged = resource.getrlimit(_RLIMIT_LOCKS)
+
+    async def reap_forever(self) -> None:
+        wakeups, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        # The kernel drops every signal for which PID 1 has no handler.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+        while True:
+            await Pause([wakeups])
+            os.read(wakeups, 4096)
+            self.any_alive()
+
+    def any_alive(self) -> bool:
+        """Collects the children that have ended, and tells whether others remain. All processes descend from PID 1."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            process = self.running.pop(pid, None)
+            if process:
+                process.code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+                process.watcher.wake()
+
+    def spawn(self, argv: Sequence[str | bytes], env: Mapping[bytes, bytes], fds: Sequence[int]) -> Process:
+        """`fds` become the child's descriptors 0, 1, 2 and so on."""
+        self.started += 1
+        tag = (1 << 20) + self.started
+        # The child inherits both: its tag, and the first place in the queue of the out-of-memory killer.
+        resource.setrlimit(_RLIMIT_LOCKS, (tag, self._untagged[1]))
+        os.pwrite(self._oom_score, b"1000", 0)
+        try:
+            pid = os.posix_spawn(
+                argv[0],
+                list(argv),
+                env,
+                file_actions=[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(fds)],
+                setsid=True,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+            )
+        finally:
+            os.pwrite(self._oom_score, self._own_score, 0)
+            resource.setrlimit(_RLIMIT_LOCKS, self._untagged)
+        self.running[pid] = Process(pid, tag)
+        return self.running[pid]
+
+    def end(self, tag: int, cause: str | None = None) -> None:
+        """Kills all that one command started."""
+        doomed = set()
+        for process in self.running.values():
+            if process.tag == tag:
+                process.cause = process.cause or cause
+                doomed.add(process.pid)
+        # All are stopped first: each death would make room for a survivor to fork.
+        stopped: set[int] = set()
+        for _ in range(100):
+            doomed.update(by_tag().get(tag, ()))
+            if doomed == stopped:
+                break
+            _signal_all(doomed - stopped, signal.SIGSTOP)
+            stopped |= doomed
+        _signal_all(doomed, signal.SIGKILL)
+
+
+def pids() -> list[int]:
+    """Every process but the guest."""
+    return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+
+
+def by_tag() -> dict[int, list[int]]:
+    groups: dict[int, list[int]] = {}
+    for pid in pids():
+        try:
+            tag = resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+        except OSError:
+            continue
+        groups.setdefault(tag, []).append(pid)
+    return groups
+
+
+def entries(pid: int, folder: str) -> list[str]:
+    """The paths in /proc/PID/FOLDER; none for a process that has ended or hides them."""
+    try:
+        return [f"/proc/{pid}/{folder}/{name}" for name in os.listdir(f"/proc/{pid}/{folder}")]
+    except OSError:
+        return []
+
+
+def _signal_all(targets: set[int], number: int) -> None:
+    for pid in targets:
+        try:
+            os.kill(pid, number)
+        except OSError:
+            continue

@@ -1,0 +1,1 @@
+"""Programs that the guest receives as text and runs in processes of their own."""
