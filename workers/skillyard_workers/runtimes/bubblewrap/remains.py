@@ -1,0 +1,101 @@
+"""A sandbox's folder on the host, which is also all that another process needs to find it and remove it."""
+
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+_STARTING_SECONDS = 60
+_ENDING_SECONDS = 30
+
+
+class _Record(msgspec.Struct):
+    version: int = 1
+    pid: int | None = None
+    cgroups: list[str] = []
+
+
+class Remains:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.log = folder / "log"
+        self._record = folder / "sandbox.json"
+
+    def open_log(self) -> int:
+        """The sandbox's standard error. It carries a lock, which is therefore held as long as the sandbox lives."""
+        unlocked = self.log.with_suffix(".new")
+        fd = os.open(unlocked, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        unlocked.rename(self.log)
+        return fd
+
+    def note(self, cgroups: list[Path], pid: int | None = None) -> None:
+        # Appended, so that a reader never finds the file half rewritten.
+        with self._record.open("ab") as record:
+            record.write(msgspec.json.encode(_Record(pid=pid, cgroups=[str(path) for path in cgroups])) + b"\n")
+
+    def running(self) -> bool:
+        try:
+            with self.log.open("rb") as log:
+                fcntl.flock(log, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def abandoned(self) -> bool:
+        with suppress(FileNotFoundError):
+            if not self.log.exists():
+                return time.time() - self.folder.stat().st_mtime > _STARTING_SECONDS
+        return not self.running()
+
+    def remove(self, grace_seconds: float) -> None:
+        """Waits so long for the sandbox to end by itself, then kills it."""
+        record = _Record()
+        with suppress(OSError, IndexError, msgspec.DecodeError):
+            record = msgspec.json.decode(self._record.read_bytes().splitlines()[-1], type=_Record)
+        if not self._ended_within(grace_seconds) and record.pid:
+            # The lock is still held, so the number cannot have passed to another process group.
+            with suppress(ProcessLookupError):
+                os.killpg(record.pid, signal.SIGKILL)
+            self._ended_within(_ENDING_SECONDS)
+        for path in record.cgroups:
+            _remove_cgroup(Path(path))
+        _remove_folder(self.folder)
+
+    def _ended_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self.running():
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.002)
+        return True
+
+
+def _remove_cgroup(path: Path) -> None:
+    deadline = time.monotonic() + _ENDING_SECONDS
+    while path.exists():
+        try:
+            path.rmdir()
+        except OSError:
+            # It is busy until the kernel has finished with the last process.
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+def _remove_folder(folder: Path) -> None:
+    try:
+        shutil.rmtree(folder)
+    except (OSError, RecursionError):
+        # Commands can take away their own permissions, and nest folders deeper than Python recurses.
+        if folder.exists():
+            subprocess.run(["chmod", "-R", "u+rwX", "--", folder], capture_output=True, check=False)
+            subprocess.run(["rm", "-rf", "--", folder], capture_output=True, check=False)

@@ -1,0 +1,95 @@
+"""Where sandboxes come from. A few are started ahead of need; none is ever handed out twice."""
+
+import asyncio
+import logging
+from collections import deque
+from contextlib import suppress
+
+from skillyard_workers.channel.boot import Loader
+from skillyard_workers.channel.errors import CannotIsolate
+from skillyard_workers.runtimes.protocol import Runtime, Spec
+from skillyard_workers.runtimes.sandbox import Sandbox, boot
+
+log = logging.getLogger(__name__)
+
+# Long enough for the request that took a sandbox to finish before its replacement competes for a core.
+_REFILL_DELAY_SECONDS = 0.05
+
+
+class Sandboxes:
+    def __init__(self, runtime: Runtime, default: Spec, *, warm: int = 0) -> None:
+        """Keeps `warm` sandboxes of the `default` kind ready, from the first call of `tend` on."""
+        self.runtime = runtime
+        self.default = default
+        self._target = warm
+        self._loader = Loader()
+        self._warm: deque[Sandbox] = deque()
+        self._held: dict[str, Sandbox] = {}
+        self._filling: asyncio.Task[None] | None = None
+        self._failing = False
+
+    @property
+    def warm(self) -> int:
+        return len(self._warm)
+
+    async def acquire(self, spec: Spec | None = None) -> Sandbox:
+        """A sandbox in which nothing has run. The caller stops it."""
+        spec = spec or self.default
+        if spec == self.default:
+            self._refill(_REFILL_DELAY_SECONDS)
+        while spec == self.default and self._warm:
+            sandbox = self._warm.popleft()
+            if sandbox.guest.alive and sandbox.spec == spec:
+                return sandbox
+            await sandbox.stop()
+        return await self._boot(spec)
+
+    async def check(self) -> None:
+        """Raises `CannotIsolate` if the last sandbox of the default kind failed to start, and the next one does too."""
+        if self._failing:
+            await (await self._boot(self.default)).stop()
+
+    async def tend(self) -> None:
+        """Fills the pool, and removes what ended sandboxes have left, whichever process started them."""
+        for sandbox in [each for each in self._warm if not each.guest.alive]:
+            self._warm.remove(sandbox)
+        self._refill(0)
+        ended = [each for each in self._held.values() if not each.guest.alive]
+        for sandbox in ended:
+            del self._held[sandbox.id]
+        await asyncio.gather(*(sandbox.stop() for sandbox in ended))
+        for listed in await self.runtime.list():
+            if listed.abandoned and listed.id not in self._held:
+                await self.runtime.stop(listed.id)
+
+    async def aclose(self) -> None:
+        """Stops every sandbox, handed out or not."""
+        self._target = 0
+        if self._filling:
+            self._filling.cancel()
+            with suppress(asyncio.CancelledError):
+                await self._filling
+        self._warm.clear()
+        await asyncio.gather(*(sandbox.stop() for sandbox in self._held.values()))
+
+    async def _boot(self, spec: Spec) -> Sandbox:
+        try:
+            sandbox = await boot(self.runtime, spec, self._loader)
+        except CannotIsolate:
+            self._failing |= spec == self.default
+            raise
+        self._failing &= spec != self.default
+        self._held[sandbox.id] = sandbox
+        return sandbox
+
+    def _refill(self, delay: float) -> None:
+        if self._target and (not self._filling or self._filling.done()):
+            self._filling = asyncio.create_task(self._fill(delay))
+
+    async def _fill(self, delay: float) -> None:
+        await asyncio.sleep(delay)
+        try:
+            while len(self._warm) < self._target:
+                self._warm.append(await self._boot(self.default))
+        except CannotIsolate as error:
+            log.error("No container can be started. %s", error)

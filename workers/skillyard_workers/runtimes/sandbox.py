@@ -1,0 +1,113 @@
+"""A running sandbox, whichever runtime made it."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from skillyard_workers.channel.boot import Loader, programs
+from skillyard_workers.channel.errors import CannotIsolate, GuestLost, Refused
+from skillyard_workers.channel.guest import Guest
+from skillyard_workers.channel.paths import is_plain, to_bytes
+from skillyard_workers.channel.streams import Channel
+from skillyard_workers.guest import layout
+from skillyard_workers.runtimes import seccomp, skills
+from skillyard_workers.runtimes.protocol import Runtime, Spec, Started
+
+_BOOT_SECONDS = 120
+
+_DEFAULTS = {
+    "LANG": "C.UTF-8",
+    "TERM": "dumb",
+    # Output to a pipe would otherwise arrive late, or after a timeout not at all.
+    "PYTHONUNBUFFERED": "1",
+    # The system's folders are read-only, so these send packages to $HOME.
+    "PIP_BREAK_SYSTEM_PACKAGES": "1",
+    "NPM_CONFIG_PREFIX": f"{layout.HOME}/.local",
+}
+_IDENTITY = {"HOME": layout.HOME, "USER": "sandbox", "LOGNAME": "sandbox", "PWD": layout.DATA}
+
+
+class Sandbox:
+    def __init__(self, runtime: Runtime, spec: Spec, started: Started, guest: Guest) -> None:
+        self.id = started.id
+        self.spec = spec
+        self.enforcement = started.enforcement
+        self.image_digest = started.image_digest
+        self.guest = guest
+        self._runtime = runtime
+        self._skills_folder = started.skills_folder
+        self._skills: Mapping[str, Path] = {}
+        self._placing = asyncio.Lock()
+        self._stopping: asyncio.Task[None] | None = None
+
+    async def place_skills(self, trees: Mapping[str, Path]) -> None:
+        """Makes /skills hold exactly these trees, by slug. One that is there from the same path is left alone."""
+        if not all(is_plain(to_bytes(slug)) and "/" not in slug for slug in trees):
+            raise Refused("invalid", "A skill's slug must be one plain name.")
+        async with self._placing:
+            keep = {slug: tree for slug, tree in trees.items() if self._skills.get(slug) == tree}
+            new = {slug: tree for slug, tree in trees.items() if slug not in keep}
+            # If this fails half way, the next call trusts nothing but `keep`.
+            self._skills = keep
+            if not self.guest.alive:
+                raise GuestLost("The sandbox has ended.")
+            if self._skills_folder:
+                await asyncio.to_thread(skills.link, self._skills_folder, keep, new)
+            else:
+                await self.guest.replace_skills(keep, skills.stream(new))
+            self._skills = dict(trees)
+
+    async def stop(self) -> None:
+        """Ends every process and removes every file. Safe to repeat, and goes on if the caller is cancelled."""
+        self._stopping = self._stopping or asyncio.create_task(self._stop())
+        await asyncio.shield(self._stopping)
+
+    async def _stop(self) -> None:
+        await self.guest.aclose()
+        await self._runtime.stop(self.id)
+
+
+async def boot(runtime: Runtime, spec: Spec, loader: Loader) -> Sandbox:
+    """Raises `CannotIsolate` unless every protection is in place."""
+    async with AsyncExitStack() as undo:
+        started = await runtime.start(spec)
+        undo.push_async_callback(runtime.stop, started.id)
+        try:
+            async with asyncio.timeout(_BOOT_SECONDS):
+                transport = await runtime.attach(started.id)
+                undo.push_async_callback(transport.aclose)
+                machine = await loader.load(transport, (spec.image, started.image_digest))
+                channel = Channel(transport)
+                undo.push_async_callback(channel.aclose)
+                await _set_up(channel, spec, started, machine)
+        except TimeoutError as error:
+            raise CannotIsolate(f"The guest did not start within {_BOOT_SECONDS} seconds.") from error
+        except Refused as error:
+            raise CannotIsolate(f"The guest refused to run: {error}") from error
+        except (GuestLost, OSError) as error:
+            raise CannotIsolate(
+                f"{error} The image {spec.image.name} needs Python 3.8 or newer, with ctypes."
+            ) from error
+        undo.pop_all()
+    return Sandbox(runtime, spec, started, Guest(channel, spec.limits.disk_bytes))
+
+
+async def _set_up(channel: Channel, spec: Spec, started: Started, machine: str) -> None:
+    rlimits = {}
+    if started.enforcement.memory == "rlimit":
+        rlimits["RLIMIT_DATA"] = spec.limits.memory_bytes
+    if started.enforcement.processes == "rlimit":
+        rlimits["RLIMIT_NPROC"] = spec.limits.processes
+    with channel.open(
+        "setup",
+        uid=started.uid,
+        guest_uid=started.guest_uid,
+        seccomp=seccomp.program(machine),
+        rlimits=rlimits,
+        max_processes=spec.limits.processes,
+        disk_bytes=spec.limits.disk_bytes,
+        env={**_DEFAULTS, **dict(spec.image.env), **dict(started.env), **_IDENTITY},
+        programs=programs(),
+    ) as stream:
+        await stream.result(bool)
