@@ -35,7 +35,7 @@ if isinstance(code["main"], str):
 class Importer:
     def find_spec(self, name, *_):
         if name.split(".")[0] == "skillyard_workers":
-            return type(sys.__spec__)(name, self, is_package=True)
+            return type(sys.__spec__)(name, self, is_package=name.count(".") < 2)
     def create_module(self, spec):
         pass
     def exec_module(self, module):

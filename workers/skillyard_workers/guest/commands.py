@@ -72,7 +72,7 @@ class Commands:
         return await self._report(await run.outcome())
 
     async def activity(self, _: Stream) -> object:
-        return {"processes": len(processes.pids()), "jobs": sorted(self._jobs.running)}
+        return {"processes": sum(map(len, processes.by_tag().values())), "jobs": sorted(self._jobs.running)}
 
     def _claim(self, command_id: str) -> None:
         if hash(command_id) in self._seen:

@@ -16,8 +16,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .index import Tree
 
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
 
 class Container:
     def __init__(self, table: Processes, watchdog: Watchdog, env: dict[str, str], programs: dict[str, bytes]) -> None:
@@ -30,7 +28,7 @@ class Container:
         self.python = [sys.executable, "-I", "-S", "-c"]
         # The guest's own variables are the image's, but for those that a kubelet adds.
         env = {**{key: value for key, value in os.environ.items() if not key.startswith("KUBERNETES_")}, **env}
-        search = env.get("PATH", _SYSTEM_PATH)
+        search = env.get("PATH", layout.SYSTEM_PATH)
         env["PATH"] = f"{layout.HOME}/.local/bin:{search}:{layout.BIN}"
         self.env = {os.fsencode(key): os.fsencode(value) for key, value in env.items()}
         self.bash = _find("bash", search)

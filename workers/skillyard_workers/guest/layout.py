@@ -11,4 +11,6 @@ SERVICE = "/run/skillyard"
 BIN = SERVICE + "/bin"
 JOBS = SERVICE + "/jobs"
 
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 WRITABLE = (DATA, HOME, TMP, SHM, SERVICE)

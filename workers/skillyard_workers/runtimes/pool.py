@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections import deque
-from contextlib import suppress
 
 from skillyard_workers.channel.boot import Loader
 from skillyard_workers.channel.errors import CannotIsolate
@@ -18,7 +17,7 @@ _REFILL_DELAY_SECONDS = 0.05
 
 class Sandboxes:
     def __init__(self, runtime: Runtime, default: Spec, *, warm: int = 0) -> None:
-        """Keeps `warm` sandboxes of the `default` kind ready, from the first call of `tend` on."""
+        """Keeps `warm` sandboxes of the `default` kind ready, from the call of `start` on."""
         self.runtime = runtime
         self.default = default
         self._target = warm
@@ -26,11 +25,24 @@ class Sandboxes:
         self._warm: deque[Sandbox] = deque()
         self._held: dict[str, Sandbox] = {}
         self._filling: asyncio.Task[None] | None = None
+        self._starting: asyncio.Task[None] | None = None
         self._failing = False
 
     @property
     def warm(self) -> int:
         return len(self._warm)
+
+    def start(self) -> None:
+        """Begins to tend the pool without waiting: a server starts even while its runtime is out of order."""
+
+        async def begin() -> None:
+            try:
+                await self.tend()
+            except CannotIsolate as error:
+                self._failing = True
+                log.error("The runtime is out of order. %s", error)
+
+        self._starting = asyncio.create_task(begin())
 
     async def acquire(self, spec: Spec | None = None) -> Sandbox:
         """A sandbox in which nothing has run. The caller stops it."""
@@ -39,7 +51,7 @@ class Sandboxes:
             self._refill(_REFILL_DELAY_SECONDS)
         while spec == self.default and self._warm:
             sandbox = self._warm.popleft()
-            if sandbox.guest.alive and sandbox.spec == spec:
+            if sandbox.guest.alive:
                 return sandbox
             await sandbox.stop()
         return await self._boot(spec)
@@ -65,10 +77,9 @@ class Sandboxes:
     async def aclose(self) -> None:
         """Stops every sandbox, handed out or not."""
         self._target = 0
-        if self._filling:
-            self._filling.cancel()
-            with suppress(asyncio.CancelledError):
-                await self._filling
+        for task in filter(None, (self._starting, self._filling)):
+            task.cancel()
+            await asyncio.wait([task])
         self._warm.clear()
         await asyncio.gather(*(sandbox.stop() for sandbox in self._held.values()))
 

@@ -5,6 +5,7 @@ that sandbox's own before it starts anything, so not even the kernel's counts fo
 """
 
 import asyncio
+import logging
 import os
 import secrets
 import shutil
@@ -23,6 +24,8 @@ from skillyard_workers.runtimes.bubblewrap import cgroups, view
 from skillyard_workers.runtimes.bubblewrap.remains import Remains
 from skillyard_workers.runtimes.bubblewrap.remedies import explain
 from skillyard_workers.runtimes.protocol import Listed, Spec, Started
+
+log = logging.getLogger(__name__)
 
 _PREFIX = "skillyard-"
 _GRACE_SECONDS = 2
@@ -97,7 +100,7 @@ class BubblewrapRuntime:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         remains.folder.mkdir(mode=0o700)
         ours, theirs = socket.socketpair()
-        with theirs, open(remains.open_log(), "wb") as log:
+        with theirs, open(remains.open_log(), "wb") as errors:
             try:
                 remains.note([group.path for group in groups])
                 for group in groups:
@@ -110,7 +113,7 @@ class BubblewrapRuntime:
                     *guest,
                 ]
                 process = subprocess.Popen(
-                    command, stdin=theirs, stdout=theirs, stderr=log, env={}, cwd="/", start_new_session=True
+                    command, stdin=theirs, stdout=theirs, stderr=errors, env={}, cwd="/", start_new_session=True
                 )
             except BaseException:
                 ours.close()
@@ -158,6 +161,8 @@ class _Attachment:
             data = await self._reader.read(wire.WINDOW)
         if not data and not self._greeted:
             raise CannotIsolate(explain(self._log.read_text(errors="replace")))
+        if not data and (last_words := self._log.read_text(errors="replace")[-2000:]):
+            log.error("A guest failed: %s", last_words)
         self._greeted = True
         return data
 

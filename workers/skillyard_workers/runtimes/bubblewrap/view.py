@@ -94,7 +94,9 @@ def arguments(folder: Path, image: Image, groups: Sequence[Group], hidden: Seque
 
 
 def environment(image: Image) -> tuple[tuple[str, str], ...]:
-    return (("PYTHONPATH", _STARTUP),) if image.packages else ()
+    if not image.packages:
+        return ()
+    return ("PYTHONPATH", _STARTUP), ("PATH", f"{dict(image.env).get('PATH', layout.SYSTEM_PATH)}:{PACKAGES}/bin")
 
 
 def python(image: Image) -> str:
