@@ -136,7 +136,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
 
     def do_GET(self):
-        self._send(
+        if self.path.partition("?")[0] != "/v1/models":
+            return self._send(404, {"error": {"message": "No such route."}})
+        return self._send(
             200, {"object": "list", "data": [{"id": name, "object": "model"} for name in list(self.server.scripts)]}
         )
 

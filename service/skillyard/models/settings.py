@@ -31,6 +31,8 @@ class Route(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class ModelSettings(Struct, frozen=True, kw_only=True):
+    """Models"""
+
     model_base_url: Annotated[
         str | None, Meta(description="The default upstream, such as `http://127.0.0.1:8080/v1`. None is assumed.")
     ] = None

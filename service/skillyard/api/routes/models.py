@@ -1,0 +1,39 @@
+from typing import Literal
+
+from litestar import Router, get
+from litestar.params import FromPath
+from msgspec import Struct
+
+from skillyard.api.handlers import Part, Permission
+from skillyard.models.routing import Models, Offer
+from skillyard.paging import Page, PageRequest
+
+
+class ModelObject(Struct, kw_only=True):
+    """`owned_by` is the upstream's name in the settings. `created` is not known, and is 0."""
+
+    id: str
+    object: Literal["model"] = "model"
+    created: int = 0
+    owned_by: str
+    context_window: int | None
+
+    @classmethod
+    def of(cls, offer: Offer) -> "ModelObject":
+        return cls(id=offer.name, owned_by=offer.upstream, context_window=offer.context_window)
+
+
+@get("/", operation_id="listModels", needs=Permission.READ)
+async def list_models(models: Part[Models]) -> Page[ModelObject]:
+    """List the aliases in the settings, and the models that the upstreams offer."""
+    offers = await models.offers()
+    return Page.of([ModelObject.of(offer) for offer in offers], PageRequest(limit=len(offers)))
+
+
+@get("/{model:path}", operation_id="getModel", needs=Permission.READ)
+async def get_model(model: FromPath[str], models: Part[Models]) -> ModelObject:
+    """Describe one of the listed models."""
+    return ModelObject.of(await models.offer(model.removeprefix("/")))
+
+
+router = Router("/models", tags=["Models"], route_handlers=[list_models, get_model])
