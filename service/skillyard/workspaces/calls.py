@@ -11,6 +11,8 @@ from skillyard.workspaces.records import Artifact
 DEFAULT_TIMEOUT_MS = 120_000
 DEFAULT_MAX_OUTPUT_LENGTH = 16_000
 
+Status = Literal["completed", "yielded", "interrupted"]
+
 
 class ShellCall(Struct, frozen=True, kw_only=True):
     """Commands to run in one container.
@@ -53,7 +55,7 @@ class ShellResult(Struct, frozen=True, kw_only=True):
     Either way the command's outcome is `timeout` and its stderr explains.
     """
 
-    status: Literal["completed", "yielded", "interrupted"]
+    status: Status
     output: list[CommandOutput]
     artifacts: list[Artifact]
     snapshot: str

@@ -5,12 +5,14 @@ from typing import Literal
 from msgspec import Struct
 
 from skillyard.notices import Notice
-
-DATA = "/mnt/data"
+from skillyard.workspaces.network.policy import PolicyView
+from skillyard_workers.runtimes.protocol import Enforcement
 
 Status = Literal["running", "sleeping", "expired"]
 MemoryLimit = Literal["1g", "4g", "16g", "64g"]
 Source = Literal["user", "assistant"]
+
+MEMORY_BYTES: dict[MemoryLimit, int] = {"1g": 1 << 30, "4g": 4 << 30, "16g": 16 << 30, "64g": 64 << 30}
 
 
 class AttachedSkill(Struct, frozen=True, kw_only=True):
@@ -33,6 +35,18 @@ class Loaded(Struct, frozen=True, kw_only=True):
     warnings: list[Notice]
 
 
+class ContainerLimits(Struct, frozen=True, kw_only=True):
+    """What held the container when it last started."""
+
+    memory_bytes: int
+    processes: int
+    cpus: float
+    disk_bytes: int
+    command_seconds: int
+    output_bytes: int
+    enforced_by: Enforcement
+
+
 class Container(Struct, frozen=True, kw_only=True):
     id: str
     project: str
@@ -43,16 +57,19 @@ class Container(Struct, frozen=True, kw_only=True):
     expires_at: int | None
     expires_after_minutes: int | None
     session_id: str | None
-    memory_limit: MemoryLimit
+    memory_limit: MemoryLimit | None
     image: str | None
     image_digest: str | None
     forked_from: str | None
+    limits: ContainerLimits
+    network_policy: PolicyView
 
 
 class ContainerFile(Struct, frozen=True, kw_only=True):
     """One version of a file. Its id and digest keep naming these bytes after the path is overwritten."""
 
     id: str
+    object: Literal["container.file"] = "container.file"
     container_id: str
     path: str
     digest: str
@@ -73,6 +90,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     """`digest` names a tree with the folders `data` (/mnt/data) and `home` ($HOME)."""
 
     id: str
+    object: Literal["container.snapshot"] = "container.snapshot"
     digest: str
     created_at: int
 

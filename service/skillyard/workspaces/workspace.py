@@ -1,53 +1,154 @@
 """A handle on one container, usable from any replica."""
 
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import Any, TypeVar
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TypeVar
 
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from skillyard.errors import SkillyardError
+from skillyard.journal import logs
+from skillyard.journal.events import Event
+from skillyard.paging import Page, PageRequest
+from skillyard.skills.registry import Skills
+from skillyard.workspaces import archive, listing, operations, placing, schema
 from skillyard.workspaces.calls import Emit, ShellCall, ShellResult
+from skillyard.workspaces.host import Host
+from skillyard.workspaces.loading import AnySkill, prepare
+from skillyard.workspaces.network.policy import NetworkPolicy, SealedPolicy
 from skillyard.workspaces.operation import Operation
-from skillyard.workspaces.records import Container, ContainerFile, Loaded, Placed, Snapshot, Upload
+from skillyard.workspaces.records import ContainerFile, Loaded, Placed, Snapshot, Upload
+from skillyard.workspaces.routing import Router
+from skillyard.workspaces.shell import Shell
+from skillyard.workspaces.state import State, find, usable
+from skillyard.workspaces.transfer import DATA, tree_of
 
 T = TypeVar("T")
 
+# Short, so that a replica that is stopping never waits long for the request of another.
+_STAY_SECONDS = 2
+
 
 class Workspace:
-    id: str
-    project: str
-    container: Container
-    """As it was when the handle was made."""
+    def __init__(self, state: State, host: Host, router: Router, registry: Skills) -> None:
+        self.id, self.project = state.id, state.project
+        self.container = state.describe()
+        """As it was when the handle was made."""
+        self._host = host
+        self._storage = host.storage
+        self._catalog = host.storage.catalog
+        self._router = router
+        self._registry = registry
 
     async def perform(self, operation: Operation[T], emit: Emit | None = None) -> T:
-        raise NotImplementedError
+        return await self._router.perform(self.project, self.id, operation, emit)
 
-    def awake(self) -> AbstractAsyncContextManager[None]:
+    async def wake(self) -> None:
+        await self.perform(operations.Stay(0))
+
+    @asynccontextmanager
+    async def awake(self) -> AsyncIterator[None]:
         """Keeps the container from sleeping until the block ends."""
-        raise NotImplementedError
+
+        async def stay() -> None:
+            while True:
+                try:
+                    await self.perform(operations.Stay(_STAY_SECONDS))
+                except SkillyardError:  # The block's own operations will meet the same error, and report it.
+                    await asyncio.sleep(1)
+
+        staying = asyncio.create_task(stay())
+        try:
+            yield
+        finally:
+            staying.cancel()
 
     async def shell(self, call: ShellCall, emit: Emit | None = None) -> ShellResult:
         """Cancelling the task ends the commands; what they wrote is still captured."""
-        raise NotImplementedError
+        return await self.perform(Shell(call), emit)
 
-    async def place(self, uploads: Sequence[Upload]) -> list[Placed]:
-        raise NotImplementedError
+    async def jobs(self) -> list[str]:
+        """The commands that yielded and are still running."""
+        return [str(job) for job in await self.perform(operations.ListJobs()) or ()]
 
-    async def load(self, skills: Sequence[Any], *, budget: int | None = None) -> Loaded:
+    async def place(self, uploads: Sequence[Upload], *, again: bool = False) -> list[Placed]:
+        """Unless `again`, a file id that has been placed before is skipped."""
+        checked = [replace(upload, name=placing.path_for(upload.name)) for upload in uploads]
+        return await self.perform(placing.Place(checked, again)) if checked else []
+
+    async def upload(self, name: str, content: bytes | Path) -> ContainerFile:
+        path = placing.path_for(name)
+        async with self._storage.blobs.pinned(self.project) as pins:
+            blob = await pins.put(content)
+            (placed,) = await self.place([Upload(name=path, digest=blob.digest, size=blob.size)])
+        return placed.file
+
+    async def load(self, skills: Sequence[AnySkill], *, budget: int | None = None) -> Loaded:
         """The load step. It replaces the attached set."""
-        raise NotImplementedError
+        async with self._storage.blobs.pinned(self.project) as pins:
+            load = await prepare(self._registry, pins, skills, budget)
+            await self.perform(load)
+        return load.loaded
 
     async def loaded(self) -> Loaded:
-        raise NotImplementedError
+        return (await self._state()).skills
 
-    async def set_network(self, policy: Any) -> None:
-        raise NotImplementedError
+    async def set_network(self, policy: NetworkPolicy | None) -> None:
+        await self.perform(operations.SetNetwork(await self._host.network.seal(self.project, policy)))
+
+    async def network(self) -> SealedPolicy:
+        return (await self._state()).network
 
     async def snapshot(self) -> Snapshot:
-        """Captures /mnt/data and $HOME."""
-        raise NotImplementedError
+        """Captures /mnt/data and $HOME. A sleeping container sleeps on."""
 
-    async def files(self) -> list[ContainerFile]:
-        """The current files, as last captured."""
-        raise NotImplementedError
+        def as_it_slept(db: sa.Connection) -> Snapshot:
+            snapshot = operations.new_snapshot(usable(find(db, self.project, self.id, lock=True)).snapshot)
+            operations.record_snapshot(db, self.project, self.id, snapshot)
+            return snapshot
+
+        return await self.perform(operations.TakeSnapshot()) or await self._catalog.write(as_it_slept)
 
     async def snapshots(self) -> list[Snapshot]:
-        raise NotImplementedError
+        table = schema.snapshots
+        rows = await self._catalog.rows(sa.select(table).where(table.c.container_id == self.id).order_by(table.c.id))
+        return [Snapshot(id=row.id, digest=row.digest, created_at=row.created_at) for row in rows]
+
+    async def files(self) -> list[ContainerFile]:
+        """The current files, as last captured, by path."""
+        query = listing.current(self.id).order_by(schema.files.c.path)
+        return await self._catalog.read(lambda db: [listing.file_of(row) for row in db.execute(query)])
+
+    async def page_of_files(self, request: PageRequest) -> Page[ContainerFile]:
+        if request.after is None:
+            await self.perform(operations.Refresh())
+        rows = await self._catalog.rows(request.narrow(listing.current(self.id), schema.files.c.id))
+        return Page.of([listing.file_of(row) for row in rows], request)
+
+    async def file(self, file_id: str) -> ContainerFile:
+        """Earlier versions too."""
+        row = await self._catalog.row(listing.versions(self.id).where(schema.files.c.id == file_id))
+        if row is None:
+            raise placing.no_such_file(file_id)
+        return listing.file_of(row)
+
+    async def remove(self, file_id: str) -> None:
+        await self.file(file_id)
+        await self.perform(placing.Remove(file_id))
+
+    async def events(self, request: PageRequest, types: Sequence[str] | None = None) -> Page[Event]:
+        return await self._catalog.read(lambda db: logs.page(db, self.project, self.id, request, types))
+
+    async def archive(self) -> AsyncGenerator[bytes]:
+        """All of /mnt/data as a tar file."""
+        await self.perform(operations.Refresh())
+        state = await self._state()
+        tree = await tree_of(self._storage, self.project, state.snapshot, DATA)
+        entries = await self._storage.trees.walk(self.project, tree)
+        return archive.tar(self._storage, self.project, entries, int(state.last_active_at))
+
+    async def _state(self) -> State:
+        return usable(await self._router.locate(self.project, self.id))

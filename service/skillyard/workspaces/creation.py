@@ -1,0 +1,163 @@
+"""Making a container, blank or as a fork."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from skillyard.errors import InvalidRequest, NotFound, RateLimited, Unavailable
+from skillyard.ids import new_id
+from skillyard.skills.registry import Skills
+from skillyard.storage import refs
+from skillyard.storage.catalog import serialize
+from skillyard.storage.schema import refs as roots
+from skillyard.storage.trees import EMPTY
+from skillyard.workspaces import listing
+from skillyard.workspaces.host import Host
+from skillyard.workspaces.loading import AnySkill, prepare
+from skillyard.workspaces.network.policy import NetworkPolicy
+from skillyard.workspaces.records import MemoryLimit, Upload
+from skillyard.workspaces.residents import Residents
+from skillyard.workspaces.routing import refused
+from skillyard.workspaces.schema import containers
+from skillyard.workspaces.state import State
+from skillyard.workspaces.transfer import BLANK, BLANK_ENTRIES, DATA
+from skillyard_workers.channel.errors import GuestLost, Refused
+
+_HELD = (
+    sa.select(roots.c.owner)
+    .where(roots.c.project == sa.bindparam("of"), roots.c.digest == sa.bindparam("tree"), roots.c.is_tree)
+    .limit(1)
+)
+_HELD_UNTIL_COMMIT = _HELD.with_for_update(read=True)
+
+
+class NewContainer(Struct, frozen=True, kw_only=True):
+    """`session_id`: the stored session that it is erased with. `transient`: made by an unstored run, so it expires."""
+
+    name: str
+    session_id: str | None = None
+    transient: bool = False
+    expires_after_minutes: int | None = None
+    memory_limit: MemoryLimit | None = None
+    image: str | None = None
+    snapshot: str | None = None
+    snapshot_pinned: bool = False
+    """The caller has verified and pinned all of `snapshot`. Otherwise a container or session must hold it."""
+    skills: Sequence[AnySkill] = ()
+    budget: int | None = None
+    uploads: Sequence[Upload] = ()
+    network_policy: NetworkPolicy | None = None
+
+
+class _Released(Exception):
+    """The snapshot's last holder was erased while the sandbox was starting."""
+
+
+class Creation:
+    def __init__(self, host: Host, registry: Skills, project: str, new: NewContainer) -> None:
+        self._host = host
+        self._storage = host.storage
+        self._registry = registry
+        self._project = project
+        self._new = new
+        self._snapshot = new.snapshot or BLANK
+
+    async def run(self, residents: Residents, holder: str) -> State:
+        while True:
+            try:
+                return await self._attempt(residents, holder)
+            except _Released:
+                continue
+            except Refused as refusal:
+                raise refused(refusal) from refusal
+            except GuestLost as error:
+                raise Unavailable(f"The sandbox failed as it started. {error}", code="sandbox_unavailable") from error
+
+    async def _attempt(self, residents: Residents, holder: str) -> State:
+        project, new = self._project, self._new
+        spec = self._host.spec(new.image, new.memory_limit)
+        network = await self._host.network.seal(project, new.network_policy)
+        # Checked here so that a refusal starts nothing and puts nothing to sleep, and again in the transaction.
+        borrowed = await self._storage.catalog.read(self._survey)
+        async with self._storage.blobs.pinned(project) as pins:
+            if self._snapshot == BLANK and not borrowed:
+                await self._storage.trees.write(pins, BLANK_ENTRIES)
+            skills = await prepare(self._registry, pins, new.skills, new.budget)
+            state = State(
+                id=new_id("cntr"),
+                project=project,
+                name=new.name,
+                created_at=int(time.time()),
+                last_active_at=time.time(),
+                lifetime=self._lifetime(),
+                expires_after_minutes=new.expires_after_minutes,
+                session_id=new.session_id,
+                memory_limit=new.memory_limit,
+                image=new.image,
+                forked_from=new.snapshot,
+                snapshot=self._snapshot,
+                skills=skills.loaded,
+                network=network,
+                holder=holder,
+            )
+            inherited = await self._inherited(state.id)
+
+            def record(db: sa.Connection) -> None:
+                if self._host.settings.project_max_containers:
+                    serialize(db, f"containers:{project}")
+                    self._require_quota(db, made=1)
+                if borrowed and not db.execute(_HELD_UNTIL_COMMIT, {"of": project, "tree": self._snapshot}).first():
+                    raise _Released
+                refs.hold(db, project, state.id, trees=[self._snapshot])
+                inherited.write(db)
+                if skills.resolved:
+                    skills.record(db, project, state.id)
+                pins.release(db)
+
+            return (await residents.create(state, spec, record)).state
+
+    def _survey(self, db: sa.Connection) -> bool:
+        """Whether the snapshot is kept alive by another owner, rather than by pins."""
+        self._require_quota(db, made=0)
+        if self._new.snapshot_pinned:
+            return False
+        held = db.execute(_HELD, {"of": self._project, "tree": self._snapshot}).first() is not None
+        if not held and self._snapshot != BLANK:
+            raise NotFound(f"There is no snapshot {self._snapshot!r}.", code="snapshot_not_found", param="snapshot")
+        return held
+
+    def _require_quota(self, db: sa.Connection, made: int) -> None:
+        limit = self._host.settings.project_max_containers
+        if not limit:
+            return
+        living = sa.select(sa.func.count()).where(
+            containers.c.project == self._project, containers.c.expired_at.is_(None)
+        )
+        if db.execute(living).scalar_one() - made >= limit:
+            raise RateLimited(
+                f"Project {self._project} has its limit of {limit} containers. Delete one that it no longer needs.",
+                code="container_quota_exceeded",
+                retry=False,
+            )
+
+    def _lifetime(self) -> float | None:
+        if self._new.expires_after_minutes is not None:
+            return self._new.expires_after_minutes * 60
+        return self._host.settings.unstored_container_seconds if self._new.transient else None
+
+    async def _inherited(self, container_id: str) -> listing.Revision:
+        """To a fork, the snapshot's files are inputs."""
+        if self._snapshot == BLANK:
+            return listing.Revision(container_id)
+        areas = await self._storage.trees.read(self._project, self._snapshot)
+        if {name: entry.kind for name, entry in areas.items()} != dict.fromkeys(BLANK_ENTRIES, "folder"):
+            raise InvalidRequest(
+                f"{self._snapshot} is a tree, but not a container's snapshot.", code="not_a_snapshot", param="snapshot"
+            )
+        read = partial(self._storage.trees.read_blocking, self._project)
+        tree = areas[DATA.name].digest
+        return await asyncio.to_thread(listing.revise, container_id, EMPTY, tree, read, lambda _: "user")

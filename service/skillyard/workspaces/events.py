@@ -1,0 +1,37 @@
+"""The bodies of the events in a container's log. docs/workspaces.md lists their types."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from skillyard.workspaces.calls import ShellResult
+from skillyard.workspaces.network.policy import PolicyView
+from skillyard.workspaces.records import AttachedSkill, ContainerLimits
+
+SleepReason = Literal["idle", "evicted", "shutdown"]
+
+
+class Started(Struct, frozen=True, kw_only=True):
+    snapshot: str
+    image: str | None
+    image_digest: str | None
+    limits: ContainerLimits | None
+
+
+class Slept(Struct, frozen=True, kw_only=True):
+    reason: SleepReason
+    snapshot: str
+
+
+class ExecFinished(Struct, frozen=True, kw_only=True):
+    id: str
+    result: ShellResult
+
+
+class SkillsLoaded(Struct, frozen=True, kw_only=True):
+    skills: list[AttachedSkill]
+    digest: str
+
+
+class NetworkChanged(Struct, frozen=True, kw_only=True):
+    network_policy: PolicyView

@@ -1,0 +1,52 @@
+"""What this replica makes running containers from."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+from skillyard_workers.runtimes.pool import Sandbox, Sandboxes
+
+from skillyard.errors import Unavailable
+from skillyard.skills.cache import SkillCache
+from skillyard.storage.storage import Storage
+from skillyard.workspaces.images.images import Images
+from skillyard.workspaces.network.network import Network
+from skillyard.workspaces.records import MEMORY_BYTES, ContainerLimits, MemoryLimit
+from skillyard.workspaces.settings import WorkspaceSettings
+from skillyard_workers.channel.errors import SandboxError
+from skillyard_workers.runtimes.protocol import Spec
+
+
+@dataclass(frozen=True)
+class Host:
+    storage: Storage
+    sandboxes: Sandboxes
+    images: Images
+    skill_cache: SkillCache
+    network: Network
+    settings: WorkspaceSettings
+
+    def spec(self, image: str | None, memory_limit: MemoryLimit | None) -> Spec:
+        spec = self.sandboxes.default
+        if image is not None:
+            spec = replace(spec, image=self.images.resolve(image))
+        if memory_limit is not None:
+            spec = replace(spec, limits=replace(spec.limits, memory_bytes=MEMORY_BYTES[memory_limit]))
+        return spec
+
+    async def start(self, spec: Spec) -> Sandbox:
+        try:
+            return await self.sandboxes.acquire(spec)
+        except SandboxError as error:
+            raise Unavailable(f"No sandbox could be started. {error}", code="sandbox_unavailable") from error
+
+    def limits(self, sandbox: Sandbox) -> ContainerLimits:
+        limits = sandbox.spec.limits
+        return ContainerLimits(
+            memory_bytes=limits.memory_bytes,
+            processes=limits.processes,
+            cpus=limits.cpus,
+            disk_bytes=limits.disk_bytes,
+            command_seconds=self.settings.max_command_seconds,
+            output_bytes=self.settings.max_output_bytes,
+            enforced_by=sandbox.enforcement,
+        )

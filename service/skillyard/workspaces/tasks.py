@@ -1,0 +1,65 @@
+"""Two shapes of concurrency that operations on containers need."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from skillyard.workspaces.calls import Emit, OutputDelta
+
+T = TypeVar("T")
+
+_STALLED_SECONDS = 60
+
+
+async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
+    """Lets `work` finish before a cancellation takes effect, so that memory never disagrees with a commit."""
+    task = asyncio.create_task(work)
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        task.cancelled() or task.exception()
+        raise cancelled
+    return task.result()
+
+
+async def relay(
+    work: Callable[[Emit], Awaitable[T]], beat: float | None = None
+) -> AsyncGenerator[OutputDelta | T | None]:
+    """Yields what `work` emits, then its result, and None after each `beat` seconds of silence.
+
+    The reader sets the pace. Closing the generator cancels the work, and so does a reader that has stopped.
+    """
+    deltas: asyncio.Queue[OutputDelta | None] = asyncio.Queue(4)
+
+    async def emit(delta: OutputDelta) -> None:
+        stalled = asyncio.get_running_loop().call_later(_STALLED_SECONDS, task.cancel)
+        try:
+            await deltas.put(delta)
+        finally:
+            stalled.cancel()
+
+    def finished(_: object) -> None:
+        task.cancelled() or task.exception()
+        if deltas.empty():
+            deltas.put_nowait(None)
+
+    task = asyncio.ensure_future(work(emit))
+    task.add_done_callback(finished)
+    try:
+        while not (task.done() and deltas.empty()):
+            try:
+                async with asyncio.timeout(beat):
+                    delta = await deltas.get()
+            except TimeoutError:
+                yield None
+            else:
+                if delta is not None:
+                    yield delta
+        if not task.cancelled():
+            yield task.result()
+    finally:
+        task.cancel()
