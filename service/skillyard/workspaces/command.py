@@ -80,22 +80,20 @@ class Attempt:
             self._settle(await resident.guest.run(command, self._receive))
         except GuestLost:
             self._remark = "[Interrupted: the container's sandbox was lost. The command was not run again.]\n"
-            return
         except Refused as refusal:
             self.status, self._outcome, self._remark = "completed", Exit(_CANNOT_EXECUTE), f"[Not run: {refusal}]\n"
         self._remark += await resident.door.settle(mark)
+        if self._remark:
+            await self._emit(OutputDelta(command_index=self._index, stream="stderr", text=self._last_words()))
 
     async def output(self, pins: Pins) -> CommandOutput:
         stdout, stderr = self._streams.values()
         await stdout.add(b"", final=True)
         await stderr.add(b"", final=True)
         out_room, err_room = share(self._terms.output_length, stdout.length, stderr.length)
-        errors = stderr.text(err_room)
-        if self._remark and errors and not errors.endswith("\n"):
-            errors += "\n"
         return CommandOutput(
             stdout=stdout.text(out_room),
-            stderr=errors + self._remark,
+            stderr=stderr.text(err_room) + self._last_words(),
             outcome=self._outcome,
             stdout_digest=await stdout.store(pins) if stdout.length > out_room else None,
             stderr_digest=await stderr.store(pins) if stderr.length > err_room else None,
@@ -104,6 +102,10 @@ class Attempt:
     def discard(self) -> None:
         for recording in self._streams.values():
             recording.discard()
+
+    def _last_words(self) -> str:
+        """What the server adds to stderr, on a line of its own."""
+        return "\n" + self._remark if self._remark and self._streams["stderr"].mid_line else self._remark
 
     async def _receive(self, stream: messages.Pipe, data: bytes) -> None:
         if text := await self._streams[stream].add(data):

@@ -18,6 +18,7 @@ class Recording:
     def __init__(self, limit: int, scratch: Path) -> None:
         self.length = 0
         """In characters."""
+        self.mid_line = False
         self._limit = limit
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._head: list[str] = []
@@ -33,6 +34,8 @@ class Recording:
         if self.length < self._limit:
             self._head.append(text)
         self.length += len(text)
+        if data:
+            self.mid_line = not data.endswith(b"\n")
         self._tail.append(text)
         self._tail_length += len(text)
         while len(self._tail) > 1 and self._tail_length - len(self._tail[0]) >= self._limit:

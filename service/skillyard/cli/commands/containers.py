@@ -1,0 +1,217 @@
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from skillyard.cli.client import Client, with_client
+from skillyard.cli.containers import download, find, upload
+from skillyard.cli.output import Failure, json_option, plain, print_json, print_table, say, size, warn, when
+
+_TIMED_OUT = 124
+
+
+@click.group("containers")
+def command() -> None:
+    """Make containers, run commands in them, and copy, snapshot and fork their files.
+
+    CONTAINER is an id or a name.
+    """
+
+
+@command.command()
+@click.argument("name", default="container")
+@click.option("--skill", "skills", multiple=True, metavar="NAME[@VERSION]", help="A skill to attach.")
+@click.option("--file", "files", multiple=True, type=click.Path(exists=True, path_type=Path), help="A file or folder.")
+@click.option("--image", help="One of the server's named images.")
+@click.option("--memory", type=click.Choice(["1g", "4g", "16g", "64g"]), help="The memory limit.")
+@click.option("--allow-domain", "domains", multiple=True, metavar="DOMAIN", help="A domain that commands may reach.")
+@click.option("--snapshot", metavar="DIGEST", help="Start with this snapshot's files.")
+@click.option("--expires-after", type=click.IntRange(1), metavar="MINUTES", help="Erase it after this long idle.")
+@json_option
+@with_client
+def create(
+    client: Client,
+    name: str,
+    skills: tuple[str, ...],
+    files: tuple[Path, ...],
+    image: str | None,
+    memory: str | None,
+    domains: tuple[str, ...],
+    snapshot: str | None,
+    expires_after: int | None,
+    as_json: bool,
+) -> None:
+    """Start a container and print its id."""
+    request = {
+        "name": name,
+        "skills": [_reference(*skill.split("@", 1)) for skill in skills],
+        "image": image,
+        "memory_limit": memory,
+        "network_policy": {"type": "allowlist", "allowed_domains": domains} if domains else None,
+        "snapshot": snapshot,
+        "expires_after": expires_after and {"anchor": "last_active_at", "minutes": expires_after},
+    }
+    container = client.post("/containers", json=request)
+    try:
+        list(upload(client, container["id"], files))
+    except (Failure, OSError):
+        client.delete(f"/containers/{container['id']}")
+        raise
+    _show(container, "id", as_json)
+
+
+@command.command("list")
+@json_option
+@with_client
+def list_containers(client: Client, as_json: bool) -> None:
+    """List containers, newest first."""
+    found = list(client.pages("/containers"))
+    if as_json:
+        print_json(found)
+    else:
+        rows = ([each["id"], each["status"], when(each["last_active_at"]), each["name"]] for each in found)
+        print_table(["ID", "STATUS", "LAST ACTIVE", "NAME"], rows)
+
+
+@command.command("exec", context_settings={"ignore_unknown_options": True})
+@click.argument("container")
+@click.argument("words", nargs=-1, required=True, metavar="[--] COMMAND...", type=click.UNPROCESSED)
+@click.option("--timeout", type=click.FloatRange(0.001, 1e9), metavar="SECONDS", help="Default: 120.")
+@json_option
+@with_client
+def execute(client: Client, container: str, words: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
+    """Run a command in /mnt/data, showing its output as it comes.
+
+    One argument is a shell script; several are a program and its arguments. The exit code is the command's, or
+    124 after a timeout.
+    """
+    path = f"/containers/{find(client, container)['id']}/exec"
+    script = words[0] if len(words) == 1 else shlex.join(words)
+    request = {"commands": [script], "timeout_ms": timeout and round(timeout * 1000)}
+    if as_json:
+        print_json(result := client.post(path, json=request))
+    else:
+        result = _follow(client, path, request)
+    sys.exit(result["output"][0]["outcome"].get("exit_code", _TIMED_OUT))
+
+
+@command.command()
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.argument("target")
+@json_option
+@with_client
+def cp(client: Client, sources: tuple[str, ...], target: str, as_json: bool) -> None:
+    """Copy files or folders to or from CONTAINER:PATH. Downloads are checked against their digests.
+
+    PATH is relative to /mnt/data: `cp sales.csv box:`, `cp box:out/report.xlsx .`
+    """
+    copied = []
+    remote_sources = [remote for source in sources if (remote := _remote(source))]
+    if (remote := _remote(target)) and not remote_sources:
+        for file in upload(client, find(client, remote[0])["id"], [Path(source) for source in sources], remote[1]):
+            copied.append(file)
+            _note(file["path"], file["bytes"], as_json)
+    elif not remote and len(remote_sources) == len(sources):
+        into = len(sources) > 1 or target.endswith(("/", os.sep)) or Path(target).is_dir()
+        for container, source in remote_sources:
+            for file, path in download(client, find(client, container)["id"], source, Path(target), into=into):
+                copied.append(file | {"saved_as": str(path)})
+                _note(str(path), file["bytes"], as_json)
+    else:
+        raise click.UsageError("Either the target or all of the sources must be CONTAINER:PATH.")
+    if as_json:
+        print_json(copied)
+
+
+@command.command()
+@click.argument("container")
+@json_option
+@with_client
+def snapshot(client: Client, container: str, as_json: bool) -> None:
+    """Capture /mnt/data and $HOME, and print the snapshot's digest."""
+    _show(client.post(f"/containers/{find(client, container)['id']}/snapshots"), "digest", as_json)
+
+
+@command.command()
+@click.argument("container")
+@click.option("--name", help="Default: the original's, with `-fork`.")
+@json_option
+@with_client
+def fork(client: Client, container: str, name: str | None, as_json: bool) -> None:
+    """Start a copy of a container, with its files, skills, image and memory limit, and print its id.
+
+    The copy has no network access.
+    """
+    original = find(client, container)
+    path = f"/containers/{original['id']}"
+    attached = client.get(f"{path}/skills")["skills"]
+    for skill in attached:
+        if skill["skill_id"] is None:
+            warn(f"The skill {skill['name']} is not in the registry, so the fork does not have it.")
+    request = {
+        "name": name or f"{original['name']}-fork",
+        "snapshot": client.post(f"{path}/snapshots")["digest"],
+        "skills": [_reference(skill["skill_id"], skill["version"]) for skill in attached if skill["skill_id"]],
+        "image": original["image"],
+        "memory_limit": original["memory_limit"],
+    }
+    _show(client.post("/containers", json=request), "id", as_json)
+
+
+@command.command()
+@click.argument("containers", nargs=-1, required=True, metavar="CONTAINER...")
+@json_option
+@with_client
+def delete(client: Client, containers: tuple[str, ...], as_json: bool) -> None:
+    """Erase containers, with their files, snapshots and logs."""
+    ids = dict.fromkeys(find(client, container)["id"] for container in containers)
+    deleted = [client.delete(f"/containers/{container_id}") for container_id in ids]
+    if as_json:
+        print_json(deleted)
+    else:
+        say("\n".join(f"Deleted {each['id']}" for each in deleted))
+
+
+def _follow(client: Client, path: str, request: dict[str, Any]) -> Any:
+    for event in client.events("POST", path, json=request | {"stream": True}):
+        if event["type"] == "error":
+            raise Failure(event["error"]["message"], code=event["error"]["code"])
+        if event["type"] == "exec.output":
+            stream = sys.stdout if event["stream"] == "stdout" else sys.stderr
+            stream.write(plain(event["text"]) if stream.isatty() else event["text"])
+            stream.flush()
+        elif event["type"] == "exec.completed":
+            for warning in event["warnings"]:
+                warn(warning["message"])
+            if event["output"][0]["outcome"]["type"] == "timeout" and event["status"] == "completed":
+                warn("The command timed out, and was ended. --timeout gives it longer.")
+            for artifact in event["artifacts"]:
+                say(f"{artifact['digest']}  {artifact['path']}", err=True, dim=True)
+            return event
+    raise Failure("The connection closed before the command had ended.", status=503)
+
+
+def _reference(skill: str, version: str | None = None) -> dict[str, str | None]:
+    return {"type": "skill_reference", "skill_id": skill, "version": version}
+
+
+def _remote(argument: str) -> tuple[str, str] | None:
+    """As with scp, a local path that holds a colon is written with a slash before it: ./a:b"""
+    container, colon, path = argument.partition(":")
+    local = not (colon and container) or "/" in container or os.path.splitdrive(argument)[0]
+    return None if local else (container, path)
+
+
+def _note(path: str, count: int, as_json: bool) -> None:
+    if not as_json:
+        say(f"{path} ({size(count)})")
+
+
+def _show(reply: Any, field: str, as_json: bool) -> None:
+    if as_json:
+        print_json(reply)
+    else:
+        say(reply[field])

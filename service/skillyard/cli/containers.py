@@ -1,0 +1,75 @@
+"""Finding a container, and copying files to and from it, for the commands that need to."""
+
+from collections.abc import Iterator, Sequence
+from os.path import abspath, basename
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from skillyard.cli.client import Client, segment
+from skillyard.cli.output import Failure, warn
+
+DATA = "/mnt/data"
+
+
+def find(client: Client, name: str) -> Any:
+    """The container of this id or name."""
+    if not name.startswith("cntr_"):
+        found = [each for each in client.pages("/containers", name=name) if each["status"] != "expired"]
+        if len(found) > 1:
+            ids = ", ".join(each["id"] for each in found[:5])
+            raise Failure(f"{len(found)} containers are named {name!r}. Give an id: {ids}.")
+        if found:
+            return found[0]
+    return client.get(f"/containers/{segment(name)}")
+
+
+def upload(client: Client, container_id: str, sources: Sequence[Path], target: str = "") -> Iterator[Any]:
+    """`target` is a new name for a single source, or else a folder. It is a folder if it ends with a slash."""
+    inside = _below_data(target)
+    renaming = len(sources) == 1 and inside.parts and not target.endswith("/")
+    plan = []
+    for source in sources:
+        top = inside if renaming else inside / basename(abspath(source))
+        plan += [(path, top / path.relative_to(source).as_posix()) for path in _files(source)]
+    for path, name in plan:
+        with path.open("rb") as content:
+            yield client.post(f"/containers/{container_id}/files", files={"file": (str(name), content)})
+
+
+def download(client: Client, container_id: str, source: str, target: Path, *, into: bool) -> Iterator[tuple[Any, Path]]:
+    """A file, or the listed files of a folder. `into` says that `target` is a folder to put it in."""
+    wanted = DATA / _below_data(source)
+    files = [
+        file
+        for file in client.pages(f"/containers/{container_id}/files", order="asc")
+        if PurePosixPath(file["path"]).is_relative_to(wanted)
+    ]
+    if not files:
+        raise Failure(f"The container has no files at {wanted}.", status=404)
+    if into and str(wanted) != DATA:
+        target /= wanted.name
+    for file in files:
+        path = target.joinpath(*PurePosixPath(file["path"]).relative_to(wanted).parts)
+        if not path.resolve().is_relative_to(target.resolve()):
+            raise Failure(f"{file['path']} would be written outside {target}.")
+        client.download(f"/artifacts/{segment(file['digest'])}", path, file["digest"])
+        yield file, path
+
+
+def _below_data(path: str) -> PurePosixPath:
+    whole = PurePosixPath(DATA, path)
+    if ".." in whole.parts or not whole.is_relative_to(DATA):
+        raise Failure(f"{path} is outside {DATA}, the only folder that files are copied to and from.")
+    return whole.relative_to(DATA)
+
+
+def _files(source: Path) -> Iterator[Path]:
+    if not source.is_dir():
+        source.stat()
+        yield source
+        return
+    for path in sorted(source.rglob("*")):
+        if path.is_file() and not path.is_symlink():
+            yield path
+        elif path.is_symlink() or not path.is_dir():
+            warn(f"{path} is not a regular file, and was left out.")
