@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from msgspec.structs import replace
-from skillyard_workers.runtimes.pool import Sandbox, Sandboxes
 
 from skillyard.errors import Unavailable
 from skillyard.skills.cache import SkillCache
@@ -13,7 +12,9 @@ from skillyard.workspaces.network.network import Network
 from skillyard.workspaces.records import MEMORY_BYTES, ContainerLimits, MemoryLimit
 from skillyard.workspaces.settings import WorkspaceSettings
 from skillyard_workers.channel.errors import SandboxError
+from skillyard_workers.runtimes.pool import Sandboxes
 from skillyard_workers.runtimes.protocol import Spec
+from skillyard_workers.runtimes.sandbox import Sandbox
 
 
 @dataclass(frozen=True)

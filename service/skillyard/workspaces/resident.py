@@ -10,7 +10,6 @@ from typing import Any
 
 import sqlalchemy as sa
 from msgspec.structs import replace
-from skillyard_workers.runtimes.pool import Sandbox
 
 from skillyard.journal import logs
 from skillyard.notices import Notice
@@ -27,6 +26,7 @@ from skillyard.workspaces.tasks import uninterrupted
 from skillyard.workspaces.transfer import DATA, Area, Intake, restore, tree_of
 from skillyard_workers.channel.messages import File
 from skillyard_workers.guest import layout
+from skillyard_workers.runtimes.sandbox import Sandbox
 
 _MAX_WARNINGS = 20
 _FENCED_UPDATE = sa.update(containers).where(

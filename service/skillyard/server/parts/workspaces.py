@@ -1,7 +1,6 @@
 import socket
 
 from prometheus_client import Gauge
-from skillyard_workers.runtimes.pool import Sandboxes
 
 from skillyard.api.replicas import operations_route
 from skillyard.server.assembly import Parts
@@ -15,6 +14,7 @@ from skillyard.workspaces.network.network import Network
 from skillyard.workspaces.replica import Replica
 from skillyard.workspaces.settings import WorkspaceSettings
 from skillyard.workspaces.workspaces import Workspaces
+from skillyard_workers.runtimes.pool import Sandboxes
 
 RUNNING = Gauge("skillyard_containers_running", "Containers that are running on this replica.")
 

@@ -1,0 +1,84 @@
+"""A container, driven through a server's API."""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+
+
+class Box:
+    def __init__(self, api, id):
+        self.api, self.id = api, id
+        self.path = f"/containers/{id}"
+
+    @classmethod
+    def create(cls, api, name="box", **fields):
+        return cls(api, api.post("/containers", {"name": name, **fields})["id"])
+
+    def through(self, api):
+        """The same container, reached by another client or server."""
+        return Box(api, self.id)
+
+    @property
+    def status(self):
+        return self.api.get(self.path)["status"]
+
+    def exec(self, *commands, **options):
+        return self.api.post(f"{self.path}/exec", {"commands": commands, **options})
+
+    def run(self, command, **options):
+        """The standard output of a command that must succeed."""
+        (output,) = self.exec(command, **options)["output"]
+        assert output["outcome"] == {"type": "exit", "exit_code": 0}, output
+        return output["stdout"]
+
+    @contextmanager
+    def stream(self, *commands, **options):
+        """An iterator of events. Leaving the block hangs up."""
+        request = {"commands": commands, "stream": True, **options}
+        with self.api.http.stream("POST", f"{self.path}/exec", json=request) as reply:
+            assert reply.status_code == 200, reply.read()
+            yield (json.loads(line[6:]) for line in reply.iter_lines() if line.startswith("data: "))
+
+    def put(self, name, content):
+        return self.api.post(f"{self.path}/files", files={"file": (name, content)})
+
+    def files(self):
+        """The listed files by their paths below /mnt/data."""
+        found, after = {}, {}
+        while True:
+            page = self.api.get(f"{self.path}/files", limit=100, **after)
+            found |= {file["path"].removeprefix("/mnt/data/"): file for file in page["data"]}
+            if not page["has_more"]:
+                return found
+            after = {"after": page["last_id"]}
+
+    def download(self, digest):
+        reply = self.api.http.get(f"/artifacts/{digest}")
+        assert reply.status_code == 200, reply.text
+        return reply.content
+
+    def events(self):
+        return self.api.get(f"{self.path}/events", order="asc", limit=100)["data"]
+
+    def snapshot(self):
+        return self.api.post(f"{self.path}/snapshots")["digest"]
+
+    def fork(self, **fields):
+        return Box.create(self.api, "fork", snapshot=self.snapshot(), **fields)
+
+
+def made(result):
+    """The paths of a result's artifacts, below /mnt/data."""
+    return [artifact["path"].removeprefix("/mnt/data/") for artifact in result["artifacts"]]
+
+
+def refusal(reply):
+    return reply.status_code, reply.json()["error"]["code"]
+
+
+@pytest.fixture
+def box(api):
+    box = Box.create(api)
+    yield box
+    api.http.delete(box.path)
