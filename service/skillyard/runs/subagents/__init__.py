@@ -1,0 +1,1 @@
+"""Subagents: agents that a model starts, which work beside it in the same run."""
