@@ -1,0 +1,1 @@
+"""The `web_search` tool: searching through SearXNG, and reading pages."""

@@ -1,0 +1,9 @@
+from skillyard.runs.search.settings import SearchSettings
+from skillyard.runs.search.tool import Search
+from skillyard.server.assembly import Parts
+from skillyard.storage.storage import Storage
+from skillyard.workspaces.network.network import Network
+
+
+async def assemble(parts: Parts) -> None:
+    parts.add("search", Search(parts.settings[SearchSettings], parts.get(Network).outside, parts.get(Storage).blobs))
