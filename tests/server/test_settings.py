@@ -23,6 +23,12 @@ def test_flags_beat_variables_which_beat_the_file():
     assert loaded[StorageSettings].data_dir == Path("file")
 
 
+def test_an_empty_value_is_not_set():
+    Path("skillyard.toml").write_text('data_dir = ""')
+    loaded = load({}, {"SKILLYARD_PORT": ""})
+    assert (loaded[StorageSettings].data_dir, loaded[ServerSettings].port) == (Path("skillyard-data"), 8420)
+
+
 def test_lists_and_maps_in_variables_are_json():
     environ = {"SKILLYARD_EGRESS_ALLOW": "[]", "SKILLYARD_EGRESS_HOSTS": '{"api.internal.test": "127.0.0.1:9443"}'}
     egress = load({}, environ)[EgressSettings]

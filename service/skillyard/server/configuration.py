@@ -50,11 +50,13 @@ class Configuration:
 def load(
     flags: Mapping[str, object] = {}, environ: Mapping[str, str] = os.environ, file: Path | None = None
 ) -> Configuration:
-    """A flag that is None, like a variable that is empty, is not set. Every fault is reported at once."""
+    """A value that is None or empty is not set. Every fault is reported at once."""
     known = {field.name: field for section in sections() for field in fields(section)}
     values: dict[str, object] = {}
     faults = []
     for where, name, value in _sources(flags, environ, file):
+        if value in (None, ""):
+            continue
         if name not in known:
             spelled = [PREFIX + other.upper() for other in known] if where.startswith(PREFIX) else list(known)
             close = difflib.get_close_matches(where.rpartition(": ")[2], spelled, n=1, cutoff=0.8)
@@ -84,11 +86,10 @@ def _sources(
         for name, value in _read_file(file).items():
             yield f"{file}: {name}", name, value
     for variable, text in sorted(environ.items()):
-        if variable.startswith(PREFIX) and variable not in _NOT_SETTINGS and text:
+        if variable.startswith(PREFIX) and variable not in _NOT_SETTINGS:
             yield variable, variable.removeprefix(PREFIX).lower(), text
     for name, value in flags.items():
-        if value is not None:
-            yield "--" + name.replace("_", "-"), name, str(value)
+        yield "--" + name.replace("_", "-"), name, value
 
 
 def _read_file(file: Path) -> dict[str, Any]:
