@@ -13,7 +13,6 @@ import httpx
 import pytest
 
 from tests.rigs import programs
-from tests.rigs.docker import saved
 from tests.rigs.namespaces import Namespaces
 
 # Also the address of the `kubernetes` service, so that pods reach the API without kube-proxy.
@@ -43,7 +42,8 @@ cni = {{ bin_dir = "{plugins}", conf_dir = "{folder}/network" }}
 
 
 class Cluster:
-    def __init__(self, namespaces):
+    def __init__(self, namespaces, engine):
+        self._engine = engine
         self.namespaces = namespaces
         self._folder = namespaces.folder
         self._token = secrets.token_hex(16)
@@ -69,7 +69,8 @@ class Cluster:
     def load(self, tag):
         """Puts an image that the Docker rig made on the node."""
         if tag not in self._loaded:
-            self.namespaces.run("ctr", "--namespace=k8s.io", "images", "import", saved(tag))
+            importing = self.namespaces.command("ctr", "--namespace=k8s.io", "images", "import", "-")
+            self._engine.send(tag, importing, self.namespaces.environment)
             self._loaded.add(tag)
         return tag
 
@@ -213,6 +214,6 @@ def cluster(engine):
             "HOME": folder,
         }
         with contextlib.closing(Namespaces(Path(folder), environment, own_network=True)) as namespaces:
-            cluster = Cluster(namespaces)
+            cluster = Cluster(namespaces, engine)
             cluster.start(pause, node / "usr/lib/cni")
             yield cluster

@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import ssl
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -47,21 +48,22 @@ class Engine:
             make(tag)
             self.docker("save", "--output", folder / "image.tar", tag)
 
-        programs.cached("image", save, key=tag)
+        archive = programs.cached("image", save, key=tag) / "image.tar"
         if not self.client.images.list(tag):
-            self.docker("load", "--input", saved(tag))
+            self.docker("load", "--input", archive)
         return tag
 
-    def build(self, name, dockerfile, *, context=None, target=None, **arguments):
-        """Builds a Dockerfile, once for each content of its context."""
-        context = context or dockerfile.parent
-        files = sorted({dockerfile, *(path for path in context.rglob("*") if path.is_file())})
-        key = [target, arguments, *(hashlib.sha256(path.read_bytes()).hexdigest() for path in files)]
-        flags = [f"--build-arg={argument}={value}" for argument, value in arguments.items()]
-        flags += [f"--target={target}"] if target else []
-        return self.image(
-            name, lambda tag: self.docker("build", "--network=host", "-f", dockerfile, "-t", tag, *flags, context), key
-        )
+    def build(self, tag, context, *flags):
+        """Builds a Dockerfile on our base image. Only the engine's own cache of layers keeps the result."""
+        self.docker("build", "--network=host", f"--build-arg=BASE={self.base()}", f"--tag={tag}", *flags, context)
+        self.client.images.prune()
+        return tag
+
+    def send(self, tag, command, environment):
+        """Pipes `docker save` into a command."""
+        saving = self.namespaces.command("docker", "save", tag)
+        with subprocess.Popen(saving, env=self.namespaces.environment, stdout=subprocess.PIPE) as archive:
+            programs.run(*command, env=environment, stdin=archive.stdout)
 
     def single(self, name, program, *instructions):
         """An image that holds one static program, as /<name>."""
@@ -101,13 +103,10 @@ class Engine:
 
         return self.image("base", bootstrap, key=1)
 
-    def workspace(self, target):
-        return self.build(target, REPOSITORY / "deploy/workspace/Dockerfile", target=target, BASE=self.base())
-
-
-def saved(tag):
-    """The `docker save` archive of an image that an Engine made."""
-    return programs.cached("image", None, key=tag) / "image.tar"
+    def standard(self):
+        folder = REPOSITORY / "deploy/workspace"
+        key = [self.base(), *(path.read_text() for path in sorted(folder.iterdir()))]
+        return self.image("standard", lambda tag: self.build(tag, folder, "--target=standard"), key)
 
 
 @contextlib.contextmanager
@@ -186,7 +185,13 @@ def base_image(engine):
 @pytest.fixture(scope="session")
 def tools_image(engine):
     """The standard image of deploy/: Python with pip and requests, curl, git, Node, npm and more."""
-    return engine.workspace("standard")
+    return engine.standard()
+
+
+@pytest.fixture(scope="session")
+def service_image(engine):
+    dockerfile = REPOSITORY / "deploy/service/Dockerfile"
+    return engine.build("skillyard-tests/service:latest", REPOSITORY, f"--file={dockerfile}")
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,11 @@ def gvisor_runtime(engine, base_image):
 
 
 @pytest.fixture(scope="session")
+def podman_runtime(podman, base_image):
+    return _docker(podman, base_image)
+
+
+@pytest.fixture(scope="session")
 def kubernetes_runtime(cluster, base_image):
     from skillyard_workers.runtimes.kubernetes.manifest import Placement
     from skillyard_workers.runtimes.kubernetes.pods import Pods

@@ -85,11 +85,16 @@ class DockerRuntime:
         )
 
     def _describe(self, image_id: str, limits: Limits, enforcement: Enforcement) -> dict[str, Any]:
-        on_disk = [folder for folder in (*layout.WRITABLE, layout.SKILLS) if folder != layout.SHM]
+        # A volume that copies from the image gets the folder's mode too, which /tmp needs.
+        volumes = [
+            {"Type": "volume", "Target": folder, "VolumeOptions": {"NoCopy": folder != layout.TMP}}
+            for folder in (*layout.WRITABLE, layout.SKILLS)
+            if folder != layout.SHM
+        ]
         host: dict[str, Any] = {
             "NetworkMode": "none",
             "ReadonlyRootfs": True,
-            "Mounts": [{"Type": "volume", "Target": folder, "VolumeOptions": {"NoCopy": True}} for folder in on_disk],
+            "Mounts": volumes,
             "Tmpfs": {layout.SHM: f"exec,size={limits.memory_bytes}"},
             "CapDrop": ["ALL"],
             "CapAdd": ["SETUID", "SETGID", "CHOWN"],

@@ -112,7 +112,12 @@ class _Root:
                 self._white_out(self._place(member.name))
         for member in members:
             if not os.path.basename(member.name).startswith(_WHITEOUT) and member.name.strip("./"):
-                self._write(layer, member)
+                try:
+                    self._write(layer, member)
+                except (FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError) as error:
+                    raise InvalidRequest(
+                        f"The image's entry {member.name} cannot be made: {error.strerror}.", code="invalid_image"
+                    ) from error
 
     def follow(self, path: str) -> Path:
         """Where `path` leads for a process whose root is this folder."""
@@ -176,5 +181,5 @@ class _Root:
 def _delete(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    elif os.path.lexists(path):
+        path.unlink()
