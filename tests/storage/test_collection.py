@@ -50,6 +50,23 @@ async def test_only_what_nothing_names_is_deleted(storage):
     assert await storage.holders("p", {digest_of(b"shared"), digest_of(b"own")}) == {digest_of(b"shared"): ["kept"]}
 
 
+async def test_callers_that_arrive_during_a_pass_share_the_next_one(storage, monkeypatch):
+    await own(storage, "late", {"f": b"released after the marking began"})
+    mark, passes, latecomers = storage.trees.closure, [], []
+
+    async def mark_as_others_arrive(project, roots):
+        passes.append(roots)
+        if len(passes) == 1:
+            await disown(storage, "late")
+            latecomers.extend(asyncio.create_task(storage.collect("p")) for _ in range(5))
+        return await mark(project, roots)
+
+    monkeypatch.setattr(storage.trees, "closure", mark_as_others_arrive)
+    assert await storage.collect("p") == []
+    await asyncio.gather(*latecomers)
+    assert (len(passes), stored(storage)) == (2, set())
+
+
 async def test_a_pin_protects_a_blob_until_its_block_ends(storage):
     async with storage.blobs.pinned("p") as pins:
         blob = await pins.put(b"uploading")

@@ -16,6 +16,8 @@ __all__ = ["EMPTY", "Entry", "Trees", "build", "expand"]
 MAX_DEPTH = 256
 MAX_ENTRIES = 2_000_000
 _CACHED_ENTRIES = 100_000
+_BATCH = 512
+_PARALLEL_READS = 8
 
 Folder = Mapping[str, Entry]
 Changes = Mapping[str, Entry | None]
@@ -122,21 +124,25 @@ class Trees:
 
     async def closure(self, project: str, roots: Iterable[str]) -> set[str]:
         """The digest of every tree and file that these trees need, their own included."""
+        pending = list(set(roots))
+        # Kept apart, since a file's bytes may happen to be a tree's.
+        trees, files = set(pending), set()
 
-        def gather() -> set[str]:
-            pending = list(roots)
-            # Kept apart, since a file's bytes may happen to be a tree's.
-            trees, files = set(pending), set()
-            while pending:
-                for entry in self.read_blocking(project, pending.pop()).values():
-                    if entry.kind == "file":
-                        files.add(entry.digest)
-                    elif entry.kind == "folder" and entry.digest not in trees:
-                        trees.add(entry.digest)
-                        pending.append(entry.digest)
-            return trees | files
+        def read_all(digests: list[str]) -> tuple[set[str], set[str]]:
+            entries = [entry for digest in digests for entry in self.read_blocking(project, digest).values()]
+            return {e.digest for e in entries if e.kind == "folder"}, {e.digest for e in entries if e.kind == "file"}
 
-        return await asyncio.to_thread(gather)
+        while pending:
+            batch, pending = pending[-_BATCH:], pending[:-_BATCH]
+            # On S3 each tree that is not cached is a round trip.
+            uncached = sum((project, digest) not in self._cache for digest in batch)
+            lanes = max(1, min(uncached, _PARALLEL_READS))
+            reads = (asyncio.to_thread(read_all, batch[lane::lanes]) for lane in range(lanes))
+            for folders, contents in await asyncio.gather(*reads):
+                pending += folders - trees
+                trees |= folders
+                files |= contents
+        return trees | files
 
     def read_blocking(self, project: str, digest: str) -> Folder:
         if digest == EMPTY:
