@@ -1,0 +1,176 @@
+"""The demo: the main job from end to end, through the public API of a server started for it."""
+
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import textwrap
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from skillyard import examples
+from skillyard.cli.client import Client
+from skillyard.cli.output import Failure, say, size
+from skillyard.models.settings import ModelSettings
+from skillyard.server.configuration import PREFIX, Configuration, sections
+from skillyard.server.settings import ServerSettings
+from skillyard.storage.settings import StorageSettings
+
+_SKILL = examples.SKILLS / "sales-report"
+_WORKBOOK = "/mnt/data/sales-report.xlsx"
+_TASK = f"Use the sales-report skill to make a report from the table `sales`. Save it as {_WORKBOOK}."
+_BEST = "SELECT product, sum(units * unit_price) AS revenue FROM sales GROUP BY 1 ORDER BY 2 DESC LIMIT 3"
+
+
+class Outcome(Struct):
+    """`model` is null if the skill's script was run without one."""
+
+    path: str
+    digest: str
+    bytes: int
+    model: str | None
+
+
+class Tour:
+    def __init__(self, client: Client, configuration: Configuration, *, quiet: bool) -> None:
+        self._client, self._quiet = client, quiet
+        self._models = configuration[ModelSettings]
+        self._steps = count(1)
+
+    def take(self, out: Path) -> Outcome:
+        self._note(f"Started a server at {self._client.url}, with a temporary data folder.", indent="")
+        skill_id = self._upload()
+        container_id, skill_path = self._load(skill_id)
+        self._import(container_id)
+        model = self._models.model if self._models.all_upstreams() else None
+        artifacts = self._ask(model, container_id) if model else self._exec(container_id, skill_path)
+        workbooks = [artifact for artifact in artifacts if artifact["path"].endswith(".xlsx")]
+        if not workbooks:
+            raise Failure("The model made no workbook. Try a more capable one, or unset SKILLYARD_MODEL.")
+        self._step("Download the workbook by its digest")
+        target, digest = out.absolute(), workbooks[-1]["digest"]
+        self._client.download(f"/artifacts/{digest}", target, digest)
+        self._note(f"{digest}\n{size(workbooks[-1]['bytes'])}; the hash of the downloaded bytes matches.")
+        self._note(f"\nThe report is at {target}", indent="")
+        return Outcome(str(target), digest, workbooks[-1]["bytes"], model)
+
+    def _upload(self) -> str:
+        self._step("Upload a skill")
+        paths = sorted(path for path in _SKILL.rglob("*") if path.is_file())
+        files = [("files[]", (path.relative_to(_SKILL.parent).as_posix(), path.read_bytes())) for path in paths]
+        skill = self._client.post("/skills", files=files)
+        self._note(f"{skill['name']}, version {skill['default_version']}, from {_SKILL}\n{skill['digest']}")
+        return str(skill["id"])
+
+    def _load(self, skill_id: str) -> tuple[str, str]:
+        self._step("Load it into a new container. This catalogue is all that a model is told of it")
+        container_id = self._client.post("/containers", json={"name": "demo"})["id"]
+        wanted = {"skills": [{"type": "skill_reference", "skill_id": skill_id}]}
+        loaded = self._client.post(f"/containers/{container_id}/skills", json=wanted)
+        self._note(loaded["context"], dim=True)
+        return container_id, loaded["skills"][0]["path"]
+
+    def _import(self, container_id: str) -> None:
+        self._step(f"Import {examples.SALES.name} as a table, and query it")
+        file = (examples.SALES.name, examples.SALES.read_bytes())
+        (table,) = self._client.post(f"/containers/{container_id}/tables", files={"file": file})["tables"]
+        columns = ", ".join(f"{column['name']} {column['type']}" for column in table["columns"])
+        self._note(f"{table['name']}: {table['rows']} rows of {columns}\n> {_BEST}")
+        for product, revenue in self._client.post(f"/containers/{container_id}/query", json={"sql": _BEST})["rows"]:
+            self._note(f"{product:<16}{revenue:>12,.2f}", dim=True)
+
+    def _exec(self, container_id: str, skill_path: str) -> Any:
+        self._step("Run the skill")
+        missing = "SKILLYARD_MODEL" if self._models.all_upstreams() else "SKILLYARD_MODEL_BASE_URL and SKILLYARD_MODEL"
+        self._note("No model is configured, so the demo runs the skill's script through exec.")
+        self._note(f"Set {missing} to have a model do the work.")
+        command = f"{skill_path}/scripts/report.py workspace.db --table sales --out {_WORKBOOK}"
+        self._note(f"$ {command}")
+        result = self._client.post(f"/containers/{container_id}/exec", json={"commands": [command]})
+        (output,) = result["output"]
+        if output["outcome"].get("exit_code") != 0:
+            raise Failure(f"The skill's script failed: {output['stderr']}")
+        self._note(output["stdout"], dim=True)
+        return result["artifacts"]
+
+    def _ask(self, model: str, container_id: str) -> Any:
+        self._step(f"Ask {model} to do the work")
+        self._note(f"> {_TASK}")
+        tool = {"type": "shell", "environment": {"type": "container_reference", "container_id": container_id}}
+        request = {"model": model, "input": _TASK, "tools": [tool], "stream": True}
+        response: Any = {}
+        for event in self._client.events("POST", "/responses", json=request):
+            response = event.get("response", response)
+            if event["type"] == "response.output_item.done":
+                self._show(event["item"])
+        if response.get("status") not in ("completed", "incomplete"):
+            reason = (response.get("error") or {}).get("message", "its stream ended early.")
+            raise Failure(f"The run failed: {reason}", status=502)
+        return response["artifacts"]
+
+    def _show(self, item: dict[str, Any]) -> None:
+        if item["type"] == "shell_call":
+            self._note("\n".join(f"$ {command}" for command in item["action"]["commands"]))
+        elif item["type"] == "shell_call_output":
+            lines = "".join(output["stdout"] + output["stderr"] for output in item["output"]).splitlines()
+            self._note("\n".join(lines[:6] + ["…"] * (len(lines) > 6)), dim=True)
+        elif item["type"] == "message":
+            self._note("".join(part.get("text", "") for part in item["content"]))
+
+    def _step(self, title: str) -> None:
+        if not self._quiet:
+            say(f"\n{next(self._steps)}. {title}", fg="green")
+
+    def _note(self, text: str, *, indent: str = "   ", dim: bool | None = None) -> None:
+        if not self._quiet:
+            say(textwrap.indent(text.rstrip(), indent), dim=dim)
+
+
+@contextmanager
+def temporary_server(configuration: Configuration) -> Iterator[Client]:
+    key = f"sk-demo-{secrets.token_hex(16)}"
+    with tempfile.TemporaryDirectory(prefix="skillyard-demo-") as folder, tempfile.TemporaryFile("w+") as log:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "skillyard", "serve", "--port", "0", "--data-dir", "data"],
+            cwd=folder,
+            env=_environment(configuration) | {f"{PREFIX}API_KEY": key, f"{PREFIX}DRAIN_SECONDS": "2"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            start_new_session=True,  # Ctrl-C must reach it once, from here: a second signal would skip its clean-up.
+        )
+        with server:
+            try:
+                url = next((line.split()[-1] for line in server.stdout or () if "listening on" in line), None)
+                if url is None:
+                    server.wait()
+                    log.seek(0)
+                    raise Failure(
+                        f"The server did not start. Try `skillyard doctor`.\n{log.read()[-2000:]}", status=503
+                    )
+                with closing(Client(url, key)) as client:
+                    yield client
+            finally:
+                server.terminate()
+
+
+def _environment(configuration: Configuration) -> dict[str, str]:
+    """The user's settings, but for where data is kept and served: the demo must not touch a real installation."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
+    for section in set(sections()) - {StorageSettings, ServerSettings}:
+        defaults = section()
+        for name in section.__struct_fields__:
+            if (value := getattr(configuration[section], name)) != getattr(defaults, name):
+                plain = msgspec.to_builtins(value, enc_hook=lambda path: str(Path(path).absolute()))
+                environment[PREFIX + name.upper()] = (
+                    plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
+                )
+    return environment
