@@ -28,7 +28,7 @@ _ALTERED = {
     "TEXT": "typeof({0}) IN ('integer', 'real')",
     "INTEGER": "typeof({0}) = 'text'",
     "NUMERIC": "typeof({0}) = 'text' AND {0} NOT GLOB '[0-9][0-9][0-9][0-9]-*'",
-    "REAL": "typeof({0}) = 'text' OR (typeof({0}) = 'integer' AND {0} NOT BETWEEN -9007199254740992 AND 9007199254740992)",
+    "REAL": "typeof({0}) = 'text' OR (typeof({0}) = 'integer' AND {0} NOT BETWEEN -(1 << 53) AND 1 << 53)",
     "BLOB": "0",
 }
 

@@ -9,25 +9,23 @@ from contextlib import suppress
 import msgspec
 
 from skillyard.errors import SkillyardError
-from skillyard.workspaces.tables.importer.job import Answer, Job, Refusal
-
-OUT_OF_MEMORY, OUT_OF_SPACE = 3, 4
+from skillyard.workspaces.tables.importer.job import OUT_OF_MEMORY, OUT_OF_SPACE, Answer, Job, Refusal, Staged
+from skillyard.workspaces.tables.importer.staging import stage
 
 
 def main(memory_bytes: int, cpu_seconds: int, file_bytes: int) -> int:
-    from skillyard.workspaces.tables.importer.staging import stage
-
     job = msgspec.json.decode(sys.stdin.buffer.read(), type=Job)
     _confine(memory_bytes, cpu_seconds, file_bytes)
     gc.disable()  # Rows make no cycles, and looking for some among millions of them takes a third of the time.
+    answer: Answer
     try:
-        answer = Answer(imported=stage(job))
+        answer = Staged(stage(job))
     except SkillyardError as error:
         message = error.message.encode(errors="replace").decode()
-        answer = Answer(refusal=Refusal(message=message, code=error.code, param=error.param))
+        answer = Refusal(message=message, code=error.code, param=error.param)
     except UnicodeEncodeError:
         message = "The file holds half of a surrogate pair, which is not text. Mend it where it was made."
-        answer = Answer(refusal=Refusal(message=message, code="table_malformed"))
+        answer = Refusal(message=message, code="table_malformed")
     except MemoryError:
         return OUT_OF_MEMORY
     except sqlite3.OperationalError as error:

@@ -61,7 +61,7 @@ def read_delimited(file: TextFile, options: ImportOptions) -> Grid:
     if _is_padded(dialect.sample(sample)):
         dialect = replace(dialect, padded=True)
     grid = Grid(
-        Detected(file=file.name, format="csv", delimiter=delimiter),
+        Detected(file=file.name, format="csv", delimiter=delimiter + " " * dialect.padded),
         lambda: _batches(file, dialect, skip=1 if declared else 0),
     )
     file.report(grid)
@@ -102,9 +102,9 @@ def _likeliest(sample: str, options: ImportOptions) -> str:
 
 
 def _is_padded(rows: list[Row]) -> bool:
-    """Whether a space follows every delimiter, and so belongs to it."""
-    later = [cell for row in rows for cell in row[1:] if cell]
-    return bool(later) and all(cell[0] == " " for cell in later)
+    """Whether a space follows each delimiter of the header and most others, and so belongs to the delimiter."""
+    spaced = [[cell[0] == " " for cell in row[1:] if cell] for row in rows if any(row[1:])]
+    return bool(spaced) and all(spaced[0]) and sum(map(sum, spaced)) >= 0.8 * sum(map(len, spaced))
 
 
 def _batches(file: TextFile, dialect: Dialect, skip: int) -> Iterator[Batch]:

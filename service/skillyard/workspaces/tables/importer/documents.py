@@ -35,9 +35,9 @@ def read_documents(
     with file.open() as text:
         opening = text.read(_WINDOW).lstrip()
     first, _, rest = opening.partition("\n")
-    if format == "jsonl" or (rest.strip() and _is_whole(first)):
+    if not opening or (rest.strip() and _is_whole(first)) or (format == "jsonl" and opening[0] != "["):
         return [_grid(file, "jsonl", partial(_lines, file))]
-    if opening.startswith("["):
+    if opening[0] == "[":
         return [_grid(file, "json", partial(_elements, file))]
     with file.open() as text:
         document = _parse(text.read(), file.name, 0)

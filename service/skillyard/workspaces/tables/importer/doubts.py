@@ -44,6 +44,11 @@ def report(grid: Grid, column: str, judge: Judge, verdict: Verdict) -> None:
         case "numbers_as_text":
             message = f"{problem} cannot be a number without changing, so the column stays text. {remedy}"
             grid.warn(message, code="numbers_as_text", caution=f"{name} looks numeric but is text")
+        case "stored_as_text":
+            message = (
+                f"{grid.where}: column {name} stores its numbers as text. To convert it, give its type in `types`."
+            )
+            grid.warn(message, code="numbers_as_text", caution=f"{name} looks numeric but is text")
         case "dates_as_text":
             message = f"{problem} is not a date like the others, so the column stays as typed. {remedy}"
             grid.warn(message, code="dates_as_text", caution=f"not all of {name} are ISO dates")

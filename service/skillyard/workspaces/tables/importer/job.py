@@ -4,6 +4,9 @@ from msgspec import Struct
 
 from skillyard.workspaces.tables.records import Column, Imported, ImportOptions
 
+OUT_OF_MEMORY, OUT_OF_SPACE = 3, 4
+"""Exit codes, for when it may be in no state to answer."""
+
 
 class Input(Struct, frozen=True):
     path: str
@@ -23,12 +26,14 @@ class Job(Struct, frozen=True, kw_only=True):
     """Names that the new tables must stay clear of, in lower case."""
 
 
-class Refusal(Struct, frozen=True, kw_only=True):
+class Refusal(Struct, frozen=True, kw_only=True, tag=True):
     message: str
     code: str
     param: str | None = None
 
 
-class Answer(Struct, frozen=True, kw_only=True):
-    imported: Imported | None = None
-    refusal: Refusal | None = None
+class Staged(Struct, frozen=True, tag=True):
+    imported: Imported
+
+
+Answer = Staged | Refusal

@@ -22,7 +22,7 @@ from skillyard.workspaces.tables.importer.numbers import (
 )
 from skillyard.workspaces.tables.records import ColumnType, DateOrder, DecimalMark, ImportOptions, ValueFormat
 
-Doubt = Literal["ambiguous_number", "ambiguous_date", "numbers_as_text", "dates_as_text"]
+Doubt = Literal["ambiguous_number", "ambiguous_date", "numbers_as_text", "stored_as_text", "dates_as_text"]
 
 _NUMBER_LIKE = re.compile(r"\s*[-−+($€£¥]{0,2}\s?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?(?:[-)%$€£¥]|\s[^\W\d]{1,4})?\s*")
 _DIALLED = re.compile(r"[0-9]{3}(?:[ .][0-9]{3}){2,3}")
@@ -45,8 +45,7 @@ class Example:
 
 
 class Judge:
-    def __init__(self, options: ImportOptions, wanted: ColumnType | None, *, untyped: bool, redate: bool) -> None:
-        """`untyped`: the format has only text. `redate`: dates that are not ISO text may be rewritten."""
+    def __init__(self, options: ImportOptions, wanted: ColumnType | None, format: str) -> None:
         self.wanted = wanted
         self.short_years = options.date_order is not None
         self.marks: list[DecimalMark] = [options.decimal] if options.decimal else list(MARKS)
@@ -62,22 +61,21 @@ class Judge:
         """A number that depends on the decimal mark."""
         self.reorderable: Example | None = None
         """A date that depends on the order."""
-        self._untyped, self._redate = untyped, redate or wanted == "date"
-        self._kinds: set[type] = {str} if untyped else set()
+        self._untyped, self._json = format == "csv", format in ("json", "jsonl")
+        self._kinds: set[type] = set()
         self._fractional: set[DecimalMark] = set()
         self._wide: Example | None = None
-        self._dialled = options.decimal is None and wanted is None
+        self._dialled = self._untyped and options.decimal is None and wanted is None
         self._rewritten = self._timed = False
         self._resembles: Doubt | None = None
 
     def observe(self, cells: Sequence[Any], lines: Sequence[int]) -> None:
         if not self._untyped:
             self._kinds |= set(map(type, cells)) - {NoneType}
-        if not self.marks and not self.orders:
-            self.used = self.used or not all(map(is_blank, cells))
-            return
         used_before, was_number = self.used, bool(self.marks)
         self.used = self.used or not all(map(is_blank, cells))
+        if not self.marks and not self.orders:
+            return
         if self._untyped:
             self._observe_texts(cells, lines)
         else:
@@ -107,9 +105,10 @@ class Judge:
         return Verdict(doubt=self._resembles)
 
     def _number(self, shown: DecimalMark | None) -> Verdict:
-        if self.wanted is None and not self._untyped and not self._kinds <= {int, float}:
-            return Verdict(doubt="numbers_as_text")  # Someone stored them as text on purpose.
-        if self._dialled and self._untyped:
+        # A program that wrote strings meant them, and so did someone who made a sheet's whole column text.
+        if self.wanted is None and self._kinds - {int, float} and (self._json or not self._kinds & {int, float}):
+            return Verdict(doubt="stored_as_text")
+        if self._dialled:
             return Verdict(doubt="numbers_as_text")
         mark = self.marks[0] if len(self.marks) == 1 or not self.punctuated else shown
         if mark is None:
@@ -136,7 +135,6 @@ class Judge:
             if isinstance(cell, str):
                 texts.append(cell)
                 text_lines.append(line)
-                self.misfit = self.misfit or Example(line, cell)
             elif kind is int or kind is float:
                 self.orders = self._close(self.orders, line, cell)
                 if not all(self._admit(cell, mark, line) for mark in self.marks):
@@ -201,7 +199,7 @@ class Judge:
                 self.punctuated = Example(line, text)
             if self._dialled:  # Nothing but groups of three, as in telephone numbers and addresses.
                 self._dialled = bool(_DIALLED.fullmatch(text))
-                self.misfit = self.misfit or Example(line, text)
+                self.misfit = Example(line, text)
         return None
 
     def _admit(self, value: float, mark: DecimalMark, line: int) -> bool:
@@ -216,7 +214,7 @@ class Judge:
     def _read_dates(self, distinct: list[tuple[str, int]]) -> list[Example]:
         for text, line in distinct:
             readings = {order: read_date(text, order, short_years=self.short_years) for order in self.orders}
-            self.orders = [order for order, iso in readings.items() if iso and (self._redate or iso == text)]
+            self.orders = [order for order, iso in readings.items() if iso]
             if not self.orders:
                 return [Example(line, text)]
             if not self.reorderable and read_date(text, "dmy") != read_date(text, "mdy"):

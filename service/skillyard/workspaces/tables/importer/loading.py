@@ -27,7 +27,7 @@ _VALUES_PER_STATEMENT = 900
 
 class GridDraft(Draft):
     def __init__(self, grid: Grid, header: Header, options: ImportOptions) -> None:
-        self.name = table_name(grid.detected.file, grid.part, options.name)
+        self.name = table_name(grid.detected.file, None if options.name and options.sheet else grid.part, options.name)
         self.columns = column_names(header.cells)
         self.detected, self.notices = grid.detected, grid.notices
         self._grid, self._header, self._options = grid, header, options
@@ -38,8 +38,7 @@ class GridDraft(Draft):
         """Writes as it judges, in the hope that the first rows tell the types. If they do not, it reads twice."""
         wanted = self.pick({column.name: kind for column in existing if (kind := _kind_of(column))})
         wanted |= self.pick(self._options.types)
-        redate = self.detected.format not in ("json", "jsonl")
-        judges = [Judge(self._options, wanted.get(name), untyped=self._untyped, redate=redate) for name in self.columns]
+        judges = [Judge(self._options, wanted.get(name), self.detected.format) for name in self.columns]
         written: Plan | None = None
         hopeful, rows = True, 0
         for columns, lines in self._batches():
@@ -85,10 +84,11 @@ class GridDraft(Draft):
         orders = {judge.orders[0] for judge in judges if len(judge.orders) == 1 and judge.reorderable}
         self.detected.decimal = self._options.decimal or _only(marks)
         self.detected.date_order = self._options.date_order or _only(orders)
+        semicolons = ";" in (self.detected.delimiter or "")
         plan = {}
         for position, judge in enumerate(judges):
             mark = self.detected.decimal
-            if not marks and judge.punctuated and "." in judge.punctuated.value and self.detected.delimiter != ";":
+            if not marks and judge.punctuated and "." in judge.punctuated.value and not semicolons:
                 mark = "."  # Those who write 1.234 for a thousand save their files with semicolons.
             named = self._grid.header is not None or self._header.cells[position].strip()
             if named or judge.used or judge.wanted or self.columns[position] in self._key:

@@ -26,6 +26,7 @@ def _grammar(mark: str, other: str) -> re.Pattern[str]:
 
 
 _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+_OWED = re.compile(r"\((.+)\)|(.+)-")  # Negative amounts as ledgers write them. Without decimals, `(1)` is a footnote.
 _UNGROUP = str.maketrans("", "", ".,'’" + _SPACES)
 
 
@@ -34,7 +35,10 @@ def read_number(text: str, mark: DecimalMark, *, insist: bool = False) -> int | 
 
     `insist` is for a column that the caller has declared numeric. It accepts those too, and rounds long fractions.
     """
-    match = _GRAMMARS[mark].fullmatch(text.strip())
+    text = text.strip()
+    if text.endswith((")", "-")) and (mark in text or insist) and (owed := _OWED.fullmatch(text)):
+        text = "-" + (owed[1] or owed[2])
+    match = _GRAMMARS[mark].fullmatch(text)
     if not match:
         return None
     sign, whole, fraction, exponent = match.group("sign", "whole", "fraction", "exponent")

@@ -1,0 +1,135 @@
+import json
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from skillyard.cli.client import Client, with_client
+from skillyard.cli.containers import find
+from skillyard.cli.output import json_option, plain, print_json, print_table, progress, say, warn
+
+
+@click.group("tables")
+def command() -> None:
+    """Import spreadsheets into a container's database, and query it.
+
+    CONTAINER is an id or a name.
+    """
+
+
+def _pairs(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in pair for pair in given):
+        raise click.BadParameter(f"write it as {parameter.metavar}")
+    return dict(pair.split("=", 1) for pair in given)
+
+
+@command.command("import")
+@click.argument("container")
+@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--name", help="The table's name. Default: from the file's.")
+@click.option("--if-exists", type=click.Choice(["fail", "replace", "append"]), help="Default: fail.")
+@click.option("--sheet", help="Only this sheet, SQLite table or JSON key.")
+@click.option("--header-row", type=int, help="Counted from 1; 0 means no header.")
+@click.option("--encoding", help="Such as utf-8, cp1252 or gb18030.")
+@click.option("--delimiter", help="One character, or `tab`.")
+@click.option("--quote", type=click.Choice(['"', "'", "none"]), help="What cells are quoted with.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
+@click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/2026.")
+@click.option("--null", "null_values", multiple=True, help="A text that means no value, such as n/a.")
+@click.option(
+    "--type", "types", multiple=True, metavar="COLUMN=TYPE", callback=_pairs, help="text, integer, real, date."
+)
+@click.option("--primary-key", multiple=True, metavar="COLUMN", help="Repeat for a key of several columns.")
+@click.option("--index", "indexes", multiple=True, metavar="COLUMN[,COLUMN]", help="Make an index.")
+@click.option("--description", help="What the table holds. Models are told.")
+@click.option("--describe", "descriptions", multiple=True, metavar="COLUMN=TEXT", callback=_pairs, help="Its meaning.")
+@json_option
+@with_client
+def import_(client: Client, container: str, files: tuple[Path, ...], as_json: bool, **options: Any) -> None:
+    """Import CSV, TSV, XLSX, XLS, ODS, JSON, JSON Lines or SQLite files, all or nothing.
+
+    Whatever the options leave out is detected.
+    """
+    options["indexes"] = [index.split(",") for index in options["indexes"]]
+    fields = {
+        name: value if isinstance(value, str) else json.dumps(value)
+        for name, value in options.items()
+        if value or value == 0
+    }
+    with progress(in_bytes=True) as bars, ExitStack() as stack:
+        parts = [
+            ("file", (path.name, stack.enter_context(bars.open(path, "rb", description=plain(path.name)))))
+            for path in files
+        ]
+        bars.add_task("importing", total=None)
+        imported = client.post(f"{_path(client, container)}/tables", data=fields, files=parts)
+    if as_json:
+        print_json(imported)
+        return
+    for table, detected in zip(imported["tables"], imported["detected"], strict=True):
+        _show(table)
+        facts = [f"{key.replace('_', ' ')} {value!r}" for key, value in detected.items() if value is not None]
+        say(f"read with {', '.join(facts[1:])}\n", dim=True)
+    for notice in imported["warnings"]:
+        warn(notice["message"])
+
+
+@command.command("list")
+@click.argument("container")
+@json_option
+@with_client
+def list_(client: Client, container: str, as_json: bool) -> None:
+    """List a container's tables and their columns."""
+    tables = client.get(f"{_path(client, container)}/tables")["tables"]
+    if as_json:
+        print_json(tables)
+        return
+    for table in tables:
+        _show(table)
+        say()
+    if not tables:
+        say("No tables yet. Add some with `skillyard tables import`.", err=True)
+
+
+@command.command()
+@click.argument("container")
+@click.argument("sql")
+@click.option("--param", "params", multiple=True, metavar="NAME=TEXT", callback=_pairs, help="The value of :NAME.")
+@click.option("--max-rows", type=click.IntRange(0), help="Default: 1000.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@json_option
+@with_client
+def query(
+    client: Client, container: str, sql: str, params: dict[str, str], max_rows: int | None, as_csv: bool, as_json: bool
+) -> None:
+    """Run one read-only SQL statement; `-` reads it from standard input."""
+    if as_csv and as_json:
+        raise click.UsageError("Choose --csv or --json.")
+    path = f"{_path(client, container)}/query"
+    body = {"sql": sys.stdin.read() if sql == "-" else sql, "params": params or None, "max_rows": max_rows}
+    if as_csv:
+        with client.stream("POST", path, json=body, params={"format": "csv"}) as reply:
+            content, truncated = reply.read(), reply.headers["x-truncated"] == "true"
+        click.echo(plain(content.decode()) if sys.stdout.isatty() else content, nl=False)
+    else:
+        found = client.post(path, json=body)
+        truncated = found["truncated"]
+        if as_json:
+            print_json(found)
+        elif found["columns"]:
+            print_table(found["columns"], found["rows"])
+    if truncated and not as_json:
+        warn("More rows matched. Narrow the query, or raise --max-rows.")
+
+
+def _show(table: dict[str, Any]) -> None:
+    size = "view" if table["rows"] is None else f"{table['rows']:,} row{'' if table['rows'] == 1 else 's'}"
+    say(f"{table['name']} ({size})" + (f": {table['description']}" if table["description"] else ""), fg="green")
+    rows = [[column["name"], column["type"], column["format"], column["description"]] for column in table["columns"]]
+    print_table(["COLUMN", "TYPE", "FORMAT", "DESCRIPTION"], rows)
+
+
+def _path(client: Client, container: str) -> str:
+    return f"/containers/{find(client, container)['id']}"

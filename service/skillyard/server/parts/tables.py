@@ -1,0 +1,7 @@
+from skillyard.server.assembly import Parts
+from skillyard.workspaces.tables.settings import TableSettings
+from skillyard.workspaces.tables.tables import Tables
+
+
+async def assemble(parts: Parts) -> None:
+    parts.add("tables", Tables(parts.settings[TableSettings]))

@@ -1,0 +1,204 @@
+import csv
+import io
+import json
+from datetime import date
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from skillyard.errors import InvalidRequest, SkillyardError
+from tests.rigs.tables import staged, xlsx
+
+
+def column(*cells, delimiter=",", **options):
+    table = staged(f"n{delimiter}v\n" + "".join(f'0{delimiter}"{cell}"\n' for cell in cells), **options)
+    return [value for _, value in table.rows], table
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["00601", "12E3", "1_000", "nan", "inf", str(2**63), "+4930123", "0x1F", "١٢", "1e999", "1.0e-999", "(1)", "1\n2"],
+)
+def test_one_value_that_would_not_survive_keeps_its_column_text(cell):
+    values, table = column("7", cell)
+    assert values == ["7", cell]
+    assert "line 3" in table.warnings["numbers_as_text"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("0.5", "9007199254740993"),
+        ("0.5", "0.1234567890123456789"),
+        ("1,5", "2.5"),
+        ("612 345 678", "699 000 111"),
+        ("192.168.100.200",),
+        ("1.2.3", "10.2.4096"),
+        ("31/02/2026", "25/03/2026"),
+        ("25/03/2026", "03/25/2026"),
+    ],
+)
+def test_values_that_do_not_agree_stay_text(cells):
+    assert column(*cells)[0] == list(cells)
+
+
+def test_numbers_keep_their_whole_range():
+    assert column(str(2**63 - 1), str(-(2**63)), "", " 5 ")[0] == [2**63 - 1, -(2**63), None, 5]
+    assert column("0.30000000000000004", "1e-07", ".5", "3")[0] == [0.1 + 0.2, 1e-7, 0.5, 3.0]
+    assert column("1,234,567", "12,34,567")[0] == [1234567, 1234567]
+
+
+@pytest.mark.parametrize(("last", "first"), [("2.5", 1.0), ("007", "1"), ("1.234,5", 1.0)])
+def test_the_last_row_counts_as_much_as_the_first(last, first):
+    values, _ = column(*["1"] * 5000, last)
+    assert repr(values[0]) == repr(first)
+    assert len(values) == 5001
+
+
+@pytest.mark.parametrize(
+    ("cell", "delimiter", "option", "settled"),
+    [
+        ("1,234", ",", "decimal", {".": 1234, ",": 1.234}),
+        ("1.234", ";", "decimal", {".": 1.234, ",": 1234}),
+        ("03/04/2026", ",", "date_order", {"dmy": "2026-04-03", "mdy": "2026-03-04"}),
+        ("03/04/26", ",", "date_order", {"dmy": "2026-04-03", "ymd": "2003-04-26"}),
+        ("3/4/2026 1:05 PM", ",", "date_order", {"mdy": "2026-03-04T13:05:00"}),
+    ],
+)
+def test_an_ambiguous_column_stays_text_and_its_warning_names_the_option(cell, delimiter, option, settled):
+    values, table = column(cell, delimiter=delimiter)
+    (warning,) = table.warnings.values()
+    assert values == [cell]
+    assert "'v'" in warning and f"`{option}`" in warning
+    assert cell not in "".join(table.reply.tables[0].cautions)
+    for choice, value in settled.items():
+        values, table = column(cell, delimiter=delimiter, **{option: choice})
+        assert (values, table.warnings) == ([value], {})
+
+
+def test_other_columns_settle_what_one_leaves_open_unless_they_disagree():
+    assert staged("a;b;c;d\n1.234;2,5;03/04/2026;25/04/2026\n").rows == [(1234, 2.5, "2026-04-03", "2026-04-25")]
+    assert staged("a;b;c\n1.234;2,5;2.5\n").rows == [("1.234", 2.5, 2.5)]
+    assert staged("a,b\n1.234,x\n").rows == [(1.234, "x")]
+
+
+def test_types_and_null_values_convert_what_would_have_stayed_text():
+    assert column("007", "+8", "9.0", "n/a", types={"V": "integer"}, null_values=["n/a"])[0] == [7, 8, 9, None]
+    assert column("12E3", "1", types={"v": "real"})[0] == [12000.0, 1.0]
+    assert column("1.10", "25/03/2026", types={"v": "text"})[0] == ["1.10", "25/03/2026"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "words"),
+    [
+        (("1", "2.5"), "integer", "line 3: '2.5'"),
+        (("1", "many"), "real", "line 3: 'many'"),
+        (("2026-01-01", "soon"), "date", "line 3: 'soon'"),
+        (("1,234",), "real", "`decimal`"),
+        (("03/04/2026",), "date", "`date_order`"),
+    ],
+)
+def test_a_value_that_does_not_fit_its_declared_type_is_refused(cells, kind, words):
+    with pytest.raises(InvalidRequest, match=words):
+        column(*cells, types={"v": kind})
+
+
+def test_a_primary_key_is_never_made_up_or_repeated():
+    with pytest.raises(InvalidRequest, match=r"line 3: .* is empty"):
+        column("1", "", primary_key=["v"])
+    with pytest.raises(InvalidRequest, match=r"line 4: .* repeats"):
+        column("1", "2", "1", primary_key=["v"])
+    versions = ["1.1", "1.10", *map(str, range(2, 300)), "next"]
+    assert column(*versions, primary_key=["v"])[0] == versions
+
+
+KINDS = {
+    "integer": st.integers(-(2**53), 2**53),
+    "real": st.floats(allow_nan=False, allow_infinity=False),
+    "money": st.integers(-(10**11), 10**11).map(lambda cents: cents / 100),
+    "date": st.dates(date(1900, 3, 1), date(2400, 1, 1)),
+    "code": st.from_regex(r"0[0-9]{1,20}", fullmatch=True),
+    "text": st.text(st.characters(codec="utf-8") | st.sampled_from('",;\t|\r\n '), max_size=12).map(lambda s: f"é{s}"),
+}
+
+
+@st.composite
+def tables(draw, kinds=KINDS):
+    chosen = ["integer", *draw(st.lists(st.sampled_from(sorted(kinds)), min_size=1, max_size=5))]
+    row = st.tuples(kinds["integer"], *(st.none() | kinds[kind] for kind in chosen[1:]))
+    return chosen, draw(st.lists(row, min_size=1, max_size=8))
+
+
+def expected(rows):
+    return [tuple(cell.isoformat() if isinstance(cell, date) else cell for cell in row) for row in rows]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@given(
+    table=tables(),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "gb18030"]),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    decimal=st.sampled_from(".,"),
+    dates=st.sampled_from([("ymd", "%Y-%m-%d"), ("dmy", "%d.%m.%Y"), ("mdy", "%m/%d/%Y")]),
+)
+def test_every_value_comes_back_from_every_dialect(delimiter, table, encoding, line_end, quoting, decimal, dates):
+    kinds, rows = table
+
+    def spelled(kind, value):
+        if value is None or kind in ("text", "code", "integer"):
+            return value
+        if kind == "date":
+            return value.strftime(dates[1])
+        text = f"{value:,.2f}" if kind == "money" else repr(value)
+        return text.translate(str.maketrans(".,", ",.")) if decimal == "," else text
+
+    def line(cells):
+        text = io.StringIO()
+        csv.writer(text, delimiter=delimiter, quoting=quoting).writerow(cells)
+        return text.getvalue().removesuffix("\r\n") + line_end
+
+    content = line(f"{kind}{n}" for n, kind in enumerate(kinds)) + "".join(line(map(spelled, kinds, r)) for r in rows)
+    options = {"decimal": decimal, "date_order": dates[0], "encoding": encoding if encoding == "gb18030" else None}
+    assert staged(content.encode(encoding), **options).rows == expected(rows)
+
+
+@given(table=tables(), lines=st.booleans())
+def test_every_value_comes_back_from_json(table, lines):
+    records = [{f"c{n}": cell for n, cell in enumerate(row)} for row in expected(table[1])]
+    content = "\n".join(map(json.dumps, records)) if lines else json.dumps(records, indent=1)
+    assert staged(content, "t.jsonl" if lines else "t.json").rows == expected(table[1])
+
+
+# openpyxl writes sixteen digits, and XML has no place for control characters.
+WRITABLE = {name: KINDS[name] for name in ("integer", "money", "date", "code")} | {
+    "text": st.text(st.characters(categories=["L", "N", "P", "Zs"]), max_size=12).map(lambda text: f"é{text}")
+}
+
+
+@given(table=tables(WRITABLE))
+def test_every_value_comes_back_from_a_workbook(table):
+    kinds, rows = table
+    assert staged(xlsx(t=[[f"c{n}" for n in range(len(kinds))], *rows]), "t.xlsx").rows == expected(rows)
+
+
+@given(st.lists(st.text("0123456789.,-+eE /:()", max_size=11), min_size=1, max_size=4))
+def test_a_column_is_converted_whole_or_not_at_all(cells):
+    values, table = column(*cells, delimiter=";")
+    if table.types[1] == "TEXT":
+        assert [(value or "") for value in values] == cells
+    else:
+        assert [value is None for value in values] == [not cell.strip() for cell in cells]
+
+
+@given(
+    st.binary(max_size=60) | st.text('a1,;"\n\r[]{}:\0', max_size=40), st.sampled_from(["t.csv", "t.json", "t.jsonl"])
+)
+def test_any_bytes_give_a_table_or_a_refusal(content, filename):
+    try:
+        table = staged(content, filename)
+    except SkillyardError as error:
+        assert filename in error.message
+    else:
+        assert len(table.rows) == table.detected.rows_read
