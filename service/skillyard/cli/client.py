@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -125,17 +125,23 @@ def _failure(reply: "httpx.Response") -> Failure:
         return Failure(f"{reply.url} answered {reply.status_code} {reply.reason_phrase}.", status=reply.status_code)
 
 
+url_option = click.option(
+    "--url", envvar="SKILLYARD_URL", show_envvar=True, help=f"The server. Default: {DEFAULT_URL}."
+)
+
+
+def connect(url: str | None) -> AbstractContextManager[Client]:
+    return closing(Client(url or DEFAULT_URL, _key(url)))
+
+
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command `--url`, and a `Client` as its first argument."""
 
-    @click.option("--url", envvar="SKILLYARD_URL", show_envvar=True, help=f"The server. Default: {DEFAULT_URL}.")
+    @url_option
     @wraps(command)
     def connected(url: str | None, **arguments: Any) -> None:
-        client = Client(url or DEFAULT_URL, _key(url))
-        try:
+        with connect(url) as client:
             command(client, **arguments)
-        finally:
-            client.close()
 
     return connected
 
