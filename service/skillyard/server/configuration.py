@@ -38,7 +38,8 @@ def sections() -> list[type[Struct]]:
 
 
 class Configuration:
-    def __init__(self, values: Mapping[type[Struct], Struct]) -> None:
+    def __init__(self, values: Mapping[type[Struct], Struct], file: Path | None) -> None:
+        self.file = file
         self._values = values
 
     def __getitem__(self, section: type[S]) -> S:
@@ -51,6 +52,8 @@ def load(
     flags: Mapping[str, object] = {}, environ: Mapping[str, str] = os.environ, file: Path | None = None
 ) -> Configuration:
     """A value that is None or empty is not set. Every fault is reported at once."""
+    if file is None and DEFAULT_FILE.exists():
+        file = DEFAULT_FILE
     known = {field.name: field for section in sections() for field in fields(section)}
     values: dict[str, object] = {}
     faults = []
@@ -74,15 +77,14 @@ def load(
             faults.append(f"{error}")
     if faults:
         raise InvalidRequest("\n".join(faults), code="invalid_setting")
-    return Configuration(built)
+    return Configuration(built, file)
 
 
 def _sources(
     flags: Mapping[str, object], environ: Mapping[str, str], file: Path | None
 ) -> Iterator[tuple[str, str, object]]:
     """Where each value was given, its setting's name and the value, the weakest first."""
-    if file is not None or DEFAULT_FILE.exists():
-        file = file or DEFAULT_FILE
+    if file is not None:
         for name, value in _read_file(file).items():
             yield f"{file}: {name}", name, value
     for variable, text in sorted(environ.items()):
