@@ -54,7 +54,7 @@ class Agent:
         self.hosted = [tool for tool in tools if isinstance(tool, HostedTool)]
         self.definitions = [definition for tool in tools for definition in tool.definitions]
         self.compactor = Compactor(self)
-        self._first_choice = first_choice
+        self.first_choice = first_choice
         added = "\n\n".join(filter(None, [*(tool.instructions for tool in tools), instructions]))
         self.configuration = events.Configured(instructions=added or None, tools=self.definitions, options=options)
 
@@ -77,12 +77,6 @@ class Agent:
     def record(self, body: Body) -> None:
         self.run.record(self.name, body)
 
-    def note(self, topic: str, text: str) -> None:
-        """Tell the model something, unless that is what it was last told on the topic."""
-        latest = self.context.note(topic)
-        if latest is None or latest.text != text:
-            self.record(events.Note(topic=topic, text=text))
-
     def show(self, item: Item, seen: list[PlainItem]) -> None:
         """Add a whole item to the output, and `seen` to this agent's context."""
         slot = self.run.output.add(self.name, item)
@@ -98,7 +92,7 @@ class Agent:
         standing = self._standing() if resume else None
         if resume:
             self._abandon_unfinished(standing)
-        choice: prompt.ToolChoice = self._first_choice if standing is None or self._first_choice == "none" else "auto"
+        choice: prompt.ToolChoice = self.first_choice
         fruitless = 0
         while True:
             if standing:

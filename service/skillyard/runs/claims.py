@@ -39,7 +39,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
 
 class Claim(Struct, frozen=True, kw_only=True):
-    """`acted`: the run has started commands, or has been promised to its caller, so it must not be repeated."""
+    """`acted`: the run has called tools, or its caller was promised that it would happen once."""
 
     id: str
     project: str
@@ -52,9 +52,10 @@ class Claim(Struct, frozen=True, kw_only=True):
 
     def fence(self, db: sa.Connection, **changes: Any) -> None:
         if not db.execute(_FENCE, {"run": self.id, "held": self.epoch, "epoch": self.epoch, **changes}).rowcount:
-            raise Conflict(
-                f"The response {self.id} was deleted, or another server took it over.", code="run_lost", retry=False
-            )
+            raise self.lost()
+
+    def lost(self) -> Conflict:
+        return Conflict(f"The response {self.id} was deleted, or another server took it over.", code="run_lost")
 
     def finish(self, db: sa.Connection) -> None:
         self.fence(db, held_until=None, finished_at=time.time())

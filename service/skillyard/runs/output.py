@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from skillyard.runs.feed import Feed
 from skillyard.runs.response import Response
+from skillyard.sessions.events import ROOT
 from skillyard.sessions.items import (
     AgentName,
     BaseItem,
@@ -27,7 +28,7 @@ _ENDINGS = {"completed": "response.completed", "failed": "response.failed"}
 class Slot:
     """One place in the output, from `response.output_item.added` to `response.output_item.done`."""
 
-    def __init__(self, feed: Feed | None, index: int, item: Item) -> None:
+    def __init__(self, feed: Feed | None, index: int | None, item: Item) -> None:
         self.index = index
         self.item = item
         self._feed = feed
@@ -93,7 +94,12 @@ class Output:
         self._next_index = next_index
 
     def open(self, agent: str, item: Item) -> Slot:
-        """`item` needs its id; the rest of it may still change."""
+        """`item` needs its id; the rest of it may still change.
+
+        A subagent's items stay out of the output, where clients would read its words as the answer.
+        """
+        if agent != ROOT:
+            return Slot(None, None, item)
         slot = Slot(self.feed, self._next_index, _with(item, agent=AgentName(agent)) if self._names_agents else item)
         self._next_index += 1
         slot.begin()
@@ -130,7 +136,7 @@ def retell(response: Response) -> Feed:
     output = Output(feed := Feed())
     output.begin(replace(response, status="in_progress", output=[], usage=None, error=None, completed_at=None))
     for item in response.output:
-        output.add("", item)
+        output.add(ROOT, item)
     output.end(response)
     feed.close()
     return feed

@@ -18,10 +18,13 @@ _DELAY_SECONDS = 0.05
 
 
 class Recorder:
-    def __init__(self, catalog: Catalog, claim: Claim, session_id: str | None, history: History, head: str | None):
+    """`past` is the branch before this response; `events` and `facts` are the response's own."""
+
+    def __init__(self, catalog: Catalog, claim: Claim, session_id: str | None, past: list[Fact], head: str | None):
         self.claim = claim
         self.session_id = session_id
-        self.history = history
+        self.past = past
+        self.history = History(past)
         self.events: list[Event] = []
         self.facts: list[Fact] = []
         self.acted = claim.acted
@@ -37,9 +40,10 @@ class Recorder:
     def bodies(self) -> list[Body]:
         return [fact.body for fact in self.facts if fact.body is not None]
 
-    def go_on_from(self, events: list[Event], facts: list[Fact]) -> None:
-        """The response's own events, which another process committed and the history already holds."""
-        self.events, self.facts, self._committed, self._live = events, facts, len(events), True
+    def go_on_from(self, events: list[Event]) -> None:
+        """Take the last of the past as this response's own events, which another process committed."""
+        self.past, self.facts = self.past[: -len(events)], self.past[-len(events) :]
+        self.events, self._committed, self._live = events, len(events), True
 
     def store_frames(self, feed: Feed) -> None:
         self._stored_feed = feed

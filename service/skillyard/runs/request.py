@@ -81,7 +81,7 @@ class ParentEvent(Strict, frozen=True, kw_only=True):
     items: Annotated[int, Meta(ge=0)]
 
 
-class ResponseRequest(Strict, frozen=True, kw_only=True, omit_defaults=True):
+class ResponseRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     model: str | None = None
     input: str | Annotated[list[InputItem], Meta(max_length=50_000)] = []
     instructions: str | None = None
@@ -187,14 +187,22 @@ class ResponseRequest(Strict, frozen=True, kw_only=True, omit_defaults=True):
         return bool(needs or self.previous_response_id or (default and not self.parent_event))
 
     def __post_init__(self) -> None:
-        names = [tool.name if isinstance(tool, FunctionTool) else tool.__struct_config__.tag for tool in self.tools]
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
-            raise InvalidRequest(f"Two tools are called {twice!r}.", code="duplicate_tool", param="tools")
+        hosted = [tool.__struct_config__.tag for tool in self.tools if not isinstance(tool, FunctionTool)]
+        if len(set(hosted)) < len(hosted):
+            raise InvalidRequest("`tools` can hold each built-in tool only once.", code="duplicate_tool", param="tools")
         for number, tool in enumerate(self.tools):
             if isinstance(tool, FunctionTool) and (tool.defer_loading or tool.asynchronous):
                 field = f"tools[{number}].{'defer_loading' if tool.defer_loading else 'async'}"
                 raise InvalidRequest(f"`{field}` is not supported here.", code="unsupported_field", param=field)
+
+
+class CompactRequest(Struct, frozen=True, kw_only=True):
+    """`instructions` say how to summarize."""
+
+    model: str
+    input: str | Annotated[list[InputItem], Meta(max_length=50_000)] = []
+    previous_response_id: str | None = None
+    instructions: str | None = None
 
 
 def read(body: bytes, kind: type[T]) -> T:
@@ -207,6 +215,10 @@ def read(body: bytes, kind: type[T]) -> T:
                     fields[name] = [_spelled_out(item) for item in fields[name]]
             for name in fields.keys() & {"text", "reasoning"}:
                 fields[name] = _without_nulls(fields[name])
+            if isinstance(choice := fields.get("tool_choice"), dict) and str(choice.get("type")).startswith(
+                "web_search"
+            ):
+                fields["tool_choice"] = {"type": "web_search_preview"}
             if isinstance(fields.get("tools"), list):
                 fields["tools"] = [_tool(tool) for tool in fields["tools"]]
         return msgspec.convert(fields, kind)

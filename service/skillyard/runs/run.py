@@ -1,7 +1,6 @@
 """One response in the making, and all that its agents share."""
 
 import time
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import cached_property
 
@@ -19,10 +18,14 @@ from skillyard.runs.settings import RunSettings
 from skillyard.runs.tools import HostedTool, Tool
 from skillyard.sessions import events
 from skillyard.sessions.events import Body
-from skillyard.sessions.records import Session
 
-ToolFactory = Callable[["Run"], Tool | None]
-"""Gives the tool if the run's request asks for it. It may refuse the request, and has no side effect."""
+
+class ToolMaker:
+    """Every part of the server that is one of these is asked for its tool by every run."""
+
+    def make(self, run: "Run") -> Tool | None:
+        """The tool, if the request asks for it. This may refuse the request, and has no side effect."""
+        raise NotImplementedError
 
 
 class Suspended(Exception):
@@ -56,12 +59,18 @@ class Run:
         self.unfinished: list[Slot] = []
         """Items that a stream had begun when the run's last process ended."""
         self.suspending = False
+        self.keyed = False
+        """The request had an Idempotency-Key, so even a run that calls no tool is not repeated once it succeeds."""
         self._models = models
         self._streams_events = False
 
     @cached_property
     def model(self) -> Model:
         return self._models.resolve(self.request.model)
+
+    @property
+    def stored(self) -> bool:
+        return self.recorder.session_id is not None
 
     @property
     def hosted(self) -> list[HostedTool]:
@@ -71,6 +80,12 @@ class Run:
         event = self.recorder.record(agent, body)
         if self._streams_events and self.output.feed:
             self.output.feed.emit("skillyard:event", event=event)
+
+    def note(self, agent: str, topic: str, text: str) -> None:
+        """Tell an agent something, unless that is what it was last told on the topic."""
+        latest = self.history.agents[agent].note(topic)
+        if latest is None or latest.text != text:
+            self.record(agent, events.Note(topic=topic, text=text))
 
     def stream_events(self, *, past: bool) -> None:
         self._streams_events = "events" in self.request.include
@@ -103,11 +118,10 @@ class Run:
     def _between_calls(self) -> bool:
         return not isinstance(self.recorder.facts[-1].body, events.ModelFailed)
 
-    def keep(self, session: Session) -> None:
-        seconds = session.retention_seconds
+    def keep(self, session_id: str, seconds: int | None) -> None:
         expires_at = None if seconds is None else int(time.time()) + seconds
         self.kept[self.id] = Retention(kind="response", id=self.id, expires_at=expires_at)
-        self.kept[session.id] = Retention(kind="session", id=session.id, expires_at=expires_at)
+        self.kept[session_id] = Retention(kind="session", id=session_id, expires_at=expires_at)
 
     def response(self) -> Response:
         response = render(self.id, self.recorder.session_id, self.recorder.bodies)

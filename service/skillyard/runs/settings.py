@@ -15,9 +15,6 @@ class RunSettings(Struct, frozen=True, kw_only=True):
     max_project_runs: Annotated[
         int, Meta(gt=0, description="Responses that one project can have running at once, over all replicas.")
     ] = 200
-    max_response_request_bytes: Annotated[
-        int, Meta(gt=0, description="The largest request for a response, with its inline files and skills.")
-    ] = 100 << 20
     run_lease_seconds: Annotated[
         float, Meta(ge=1, description="How long a replica can be silent before another takes its runs over.")
     ] = 10

@@ -1,7 +1,7 @@
 """The streams of background responses. They go through the catalog, so any replica can serve them from any point."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 
 import msgspec
 import sqlalchemy as sa
@@ -70,7 +70,7 @@ def interruption(db: sa.Connection, response_id: str) -> Interruption:
     return Interruption(last + 1, unfinished)
 
 
-async def follow(catalog: Catalog, project: str, response_id: str, after: int) -> AsyncIterator[Frame]:
+async def follow(catalog: Catalog, project: str, response_id: str, after: int) -> AsyncGenerator[Frame]:
     """Only committed frames are sent, so a sequence number means the same after a crash."""
 
     def poll(db: sa.Connection) -> tuple[bool, list[Frame]]:

@@ -33,6 +33,7 @@ class AutoContainer(Strict, frozen=True, kw_only=True, tag="container_auto"):
     network_policy: NetworkPolicy | None = None
     memory_limit: MemoryLimit | None = None
     image: str | None = None
+    container_id: Annotated[str | None, Meta(description="Reuse this container, not the one in the history.")] = None
 
 
 class LocalSkill(Strict, frozen=True, kw_only=True):

@@ -12,6 +12,7 @@ from skillyard.sessions.items import (
     FunctionOutput,
     InputFile,
     InputImage,
+    Item,
     Message,
     Part,
     PlainItem,
@@ -85,7 +86,7 @@ def is_note(item: PlainItem) -> bool:
     return item.id.startswith(_NOTE)
 
 
-def is_system(item: PlainItem) -> bool:
+def is_system(item: Item) -> bool:
     return isinstance(item, Message) and item.role in ("system", "developer")
 
 

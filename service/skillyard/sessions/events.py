@@ -131,10 +131,10 @@ class Input(Body, frozen=True, kw_only=True):
 
 
 class Output(Body, frozen=True, kw_only=True):
-    """The item at `index` of the response's output. `seen` is as for `Input`."""
+    """The item at `index` of the response's output; a subagent's items have none. `seen` is as for `Input`."""
 
     kind = "output"
-    index: int
+    index: int | None = None
     item: Item
     seen: list[PlainItem] | None = None
 
@@ -205,7 +205,7 @@ class Compacted(Body, frozen=True, kw_only=True):
     """From here on the agent's context is what the item holds."""
 
     kind = "context.compacted"
-    index: int
+    index: int | None = None
     item: Compaction
     trigger: Trigger
 
@@ -277,8 +277,8 @@ class WorkspaceClosed(Body, frozen=True, kw_only=True):
 
 def item_of(body: Body | None) -> Item | None:
     """The item that clients know the event by, if it has one."""
-    if isinstance(body, ToolCalled) and body.index is not None:
-        return body.item or body.call
+    if isinstance(body, ToolCalled):
+        return body.item or (None if body.index is None else body.call)
     return body.item if isinstance(body, Input | Output | ToolReturned | Compacted) else None
 
 

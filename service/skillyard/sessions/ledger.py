@@ -55,7 +55,14 @@ def ordinal(id: str) -> str:
 def session(db: sa.Connection, project: str, id: str) -> Session:
     row = db.execute(sa.select(sessions).where(sessions.c.project == project, sessions.c.id == id)).first()
     if row is None:
-        raise NotFound(f"No session or conversation has the id {id!r}.", code="session_not_found")
+        raise NotFound(f"No session has the id {id!r}.", code="session_not_found")
+    return Session.of(row)
+
+
+def conversation(db: sa.Connection, project: str, id: str) -> Session:
+    row = db.execute(sa.select(sessions).where(sessions.c.project == project, sessions.c.id == id)).first()
+    if row is None or not Session.of(row).is_conversation:
+        raise NotFound(f"No conversation has the id {id!r}.", code="conversation_not_found")
     return Session.of(row)
 
 
@@ -67,11 +74,19 @@ def lock(db: sa.Connection, project: str, id: str) -> Session:
 
 def lock_idle(db: sa.Connection, project: str, id: str) -> Session:
     found = lock(db, project, id)
+    require_idle(db, id)
+    return found
+
+
+def require_idle(db: sa.Connection, id: str) -> None:
     if running := db.scalar(sa.select(responses.c.id).where(responses.c.session_id == id, _RUNNING).limit(1)):
         raise Conflict(
             f"The response {running} is still running in {id}. Wait for it, or cancel it.", code="conversation_locked"
         )
-    return found
+
+
+def describe(db: sa.Connection, id: str, metadata: dict[str, str]) -> None:
+    db.execute(sa.update(sessions).where(sessions.c.id == id).values(metadata=msgspec.json.encode(metadata)))
 
 
 def touch(db: sa.Connection, id: str, head: str | None = None) -> None:
@@ -118,6 +133,19 @@ def _mentions(body: Body) -> Iterator[tuple[str, str | None]]:
 def response(db: sa.Connection, project: str, id: str) -> StoredResponse | None:
     row = db.execute(sa.select(responses).where(responses.c.project == project, responses.c.id == id)).first()
     return None if row is None else StoredResponse.of(row)
+
+
+def require_response(db: sa.Connection, project: str, id: str) -> StoredResponse:
+    if (stored := response(db, project, id)) is None:
+        raise NotFound(
+            f"No stored response has the id {id!r}. Responses are stored only with `store: true`.",
+            code="response_not_found",
+        )
+    return stored
+
+
+def remove_response(db: sa.Connection, id: str) -> None:
+    db.execute(sa.delete(responses).where(responses.c.id == id))
 
 
 def responses_of(db: sa.Connection, id: str) -> list[StoredResponse]:

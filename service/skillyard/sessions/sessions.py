@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 from msgspec import Struct, structs
 
-from skillyard.errors import NotFound
 from skillyard.ids import new_id
 from skillyard.journal import logs
 from skillyard.journal.events import Event, seal
@@ -68,13 +67,7 @@ class Sessions:
         return await self._catalog.read(lambda db: ledger.responses_of(db, id))
 
     async def response(self, project: str, id: str) -> StoredResponse:
-        stored = await self._catalog.read(lambda db: ledger.response(db, project, id))
-        if stored is None:
-            raise NotFound(
-                f"No stored response has the id {id!r}. Responses are stored only with `store: true`.",
-                code="response_not_found",
-            )
-        return stored
+        return await self._catalog.read(lambda db: ledger.require_response(db, project, id))
 
     async def mentioned(self, project: str, id: str, kind: str) -> list[str]:
         """The ids of the session's `container`s or `file`s, or the digests of its `artifact`s."""

@@ -1,0 +1,107 @@
+"""Conversations: sessions that have one line, to which callers add items of their own."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from skillyard.errors import NotFound
+from skillyard.ids import new_id
+from skillyard.journal.events import seal
+from skillyard.paging import Page, PageRequest
+from skillyard.projects.callers import Caller
+from skillyard.runs.attachments import Attachments
+from skillyard.runs.intake import Intake, agent_of
+from skillyard.runs.opening import Services
+from skillyard.runs.request import InputItem
+from skillyard.runs.response import output_of
+from skillyard.sessions import events, ledger
+from skillyard.sessions.events import Body, Fact
+from skillyard.sessions.items import Item
+from skillyard.sessions.records import CONVERSATION, Session
+
+
+class Conversation(Struct, frozen=True, kw_only=True):
+    id: str
+    object: Literal["conversation"] = "conversation"
+    created_at: int
+    metadata: dict[str, str]
+
+    @classmethod
+    def of(cls, session: Session) -> "Conversation":
+        return cls(id=session.id, created_at=session.created_at, metadata=session.metadata)
+
+
+class Conversations:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._catalog = services.storage.catalog
+
+    async def create(self, caller: Caller, items: Sequence[InputItem], metadata: dict[str, str]) -> Conversation:
+        id, project, retention = new_id(CONVERSATION), caller.project, self._services.sessions.retention_seconds
+        inputs = await self._read(project, items, [])
+
+        def write(db: sa.Connection) -> Conversation:
+            ledger.create(db, project, id, caller.key_id, retention, metadata=metadata)
+            return Conversation.of(_append(db, project, id, inputs))
+
+        return await self._catalog.write(write)
+
+    async def get(self, project: str, id: str) -> Conversation:
+        return Conversation.of(await self._catalog.read(lambda db: ledger.conversation(db, project, id)))
+
+    async def update(self, project: str, id: str, metadata: dict[str, str]) -> Conversation:
+        def write(db: sa.Connection) -> Conversation:
+            ledger.describe(db, ledger.conversation(db, project, id).id, metadata)
+            return Conversation.of(ledger.session(db, project, id))
+
+        return await self._catalog.write(write)
+
+    async def add(self, project: str, id: str, items: Sequence[InputItem]) -> Page[Item]:
+        inputs = await self._read(project, items, await self._line(project, id))
+        await self._catalog.write(lambda db: _append(db, project, id, inputs))
+        return Page.of([one.item for one in inputs], PageRequest(limit=len(inputs)))
+
+    async def items(self, project: str, id: str, page: PageRequest) -> Page[Item]:
+        return Page.cut_from(_items(await self._line(project, id)), page)
+
+    async def item(self, project: str, id: str, item_id: str) -> Item:
+        for item in _items(await self._line(project, id)):
+            if item.id == item_id:
+                return item
+        raise NotFound(f"The conversation has no item {item_id!r}.", code="item_not_found")
+
+    async def _line(self, project: str, id: str) -> list[Fact]:
+        return await self._catalog.read(
+            lambda db: ledger.history(db, project, id, ledger.conversation(db, project, id).head)
+        )
+
+    async def _read(self, project: str, items: Sequence[InputItem], past: list[Fact]) -> list[events.Input]:
+        attachments = Attachments(project, self._services.files, self._services.storage, has_container=False)
+        return await Intake(project, self._services.sessions, attachments, past).read(items)
+
+
+def _append(db: sa.Connection, project: str, id: str, inputs: Sequence[events.Input]) -> Session:
+    session = ledger.lock_idle(db, project, id)
+    head, sealed = session.head, []
+    for body in inputs:
+        sealed.append(event := seal(head, body.kind, body, agent=agent_of(body.item)))
+        head = event.id
+    ledger.append(db, project, id, sealed, inputs)
+    ledger.touch(db, id, head)
+    return session
+
+
+def _items(line: Sequence[Fact]) -> list[Item]:
+    items: list[Item] = []
+    outputs: list[Body] = []
+    for fact in line:
+        if isinstance(fact.body, events.Input | events.ResponseStarted):
+            items += output_of(outputs)
+            outputs = []
+        if isinstance(fact.body, events.Input):
+            items.append(fact.body.item)
+        elif fact.body is not None:
+            outputs.append(fact.body)
+    return items + output_of(outputs)

@@ -1,0 +1,87 @@
+"""Deleting responses, conversations and items, so that no copy of what they said remains."""
+
+from collections.abc import Iterable, Sequence
+
+import sqlalchemy as sa
+
+from skillyard.errors import NotFound
+from skillyard.journal import logs
+from skillyard.journal.events import Event
+from skillyard.runs import streams
+from skillyard.runs.runs import Runs
+from skillyard.sessions import events, ledger
+from skillyard.sessions.events import Fact
+
+
+class Erasure:
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        self._catalog = runs.services.storage.catalog
+        self._sessions = runs.services.sessions
+        self._workspaces = runs.services.workspaces
+
+    async def response(self, project: str, id: str) -> None:
+        """Later responses stay, and go on without it. With its last response a session goes, containers and all."""
+        await self._runs.halt(project, id)
+
+        def write(db: sa.Connection) -> str | None:
+            session = ledger.lock(db, project, ledger.require_response(db, project, id).session_id)
+            stored = ledger.require_response(db, project, id)
+            if not session.is_conversation and len(ledger.responses_of(db, session.id)) == 1:
+                return session.id
+            ledger.require_idle(db, session.id)
+            own = [
+                event for event in ledger.events_of(db, project, stored) if event.type != events.SessionImported.kind
+            ]
+            ledger.remove_response(db, id)
+            _erase(db, project, session.id, {event.id for event in own})
+            return None
+
+        if emptied := await self._catalog.write(write):
+            await self._session(project, emptied)
+        await self._workspaces.purge(project)
+
+    async def conversation(self, project: str, id: str) -> None:
+        await self._catalog.read(lambda db: ledger.conversation(db, project, id))
+        await self._session(project, id)
+        await self._workspaces.purge(project)
+
+    async def item(self, project: str, id: str, item_id: str) -> None:
+        def write(db: sa.Connection) -> None:
+            ledger.conversation(db, project, id)
+            line = ledger.history(db, project, id, ledger.lock_idle(db, project, id).head)
+            at = next(
+                (at for at, fact in enumerate(line) if (it := events.item_of(fact.body)) and it.id == item_id), None
+            )
+            if at is None:
+                raise NotFound(f"The conversation has no item {item_id!r}.", code="item_not_found")
+            # A result's full output is named by the event before it.
+            ran = line[at - 1 : at] if at and isinstance(line[at - 1].body, events.ShellRan) else []
+            _erase(db, project, id, {fact.id for fact in [*ran, line[at]]})
+
+        await self._catalog.write(write)
+        await self._workspaces.purge(project)
+
+    async def _session(self, project: str, id: str) -> None:
+        """Containers go first: if this is cut short, the session is still there to be deleted again."""
+        for stored in await self._sessions.responses(project, id):
+            await self._runs.halt(project, stored.id)
+        for container in await self._workspaces.of_session(project, id):
+            await self._workspaces.delete(project, container.id, purge=False)
+        await self._sessions.remove(project, id)
+
+
+def _erase(db: sa.Connection, project: str, id: str, event_ids: set[str]) -> None:
+    ledger.erase(db, project, id, event_ids | set(_summaries_after(logs.read(db, project, id), event_ids)))
+    streams.forget(db, [stored.id for stored in ledger.responses_of(db, id)])
+
+
+def _summaries_after(log: Sequence[Event], event_ids: set[str]) -> Iterable[str]:
+    """A later compaction quotes or retells what is being erased. Without it the context is whole, and compacts anew."""
+    later = set(event_ids)
+    for event in log:
+        if event.parent in later:
+            later.add(event.id)
+            body = Fact.of(event).body
+            if isinstance(body, events.Compacted) or (isinstance(body, events.ModelCalled) and body.excerpt):
+                yield event.id

@@ -1,0 +1,38 @@
+from skillyard.files.files import Files
+from skillyard.models.routing import Models
+from skillyard.runs.conversations import Conversations
+from skillyard.runs.erasure import Erasure
+from skillyard.runs.opening import Services
+from skillyard.runs.run import ToolMaker
+from skillyard.runs.runs import Runs
+from skillyard.runs.settings import RunSettings
+from skillyard.server.assembly import Parts
+from skillyard.sessions.sessions import Sessions
+from skillyard.storage.storage import Storage
+from skillyard.workspaces.tables.tables import Tables
+from skillyard.workspaces.workspaces import Workspaces
+
+
+async def assemble(parts: Parts) -> None:
+    settings, storage = parts.settings[RunSettings], parts.get(Storage)
+    services = Services(
+        settings=settings,
+        storage=storage,
+        files=parts.get(Files),
+        workspaces=parts.get(Workspaces),
+        tables=parts.get(Tables),
+        models=parts.get(Models),
+        sessions=parts.get(Sessions),
+        makers=[part for part in parts.objects.values() if isinstance(part, ToolMaker)],
+    )
+    runs = parts.add("runs", Runs(services))
+    parts.add("conversations", Conversations(services))
+    parts.add("erasure", Erasure(runs))
+    if storage.catalog.embedded:
+        await runs.claims.lapse_all()
+    parts.every(settings.run_lease_seconds / 4, runs.jobs.renew)
+    parts.every(0.25, runs.jobs.watch)
+    parts.every(0.5, runs.jobs.take_over)
+    parts.every(60, runs.sweep)
+    parts.on_drain(runs.jobs.drain)
+    parts.stack.push_async_callback(runs.jobs.close)
