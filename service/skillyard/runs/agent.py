@@ -90,7 +90,7 @@ class Agent:
         """Returns why it stopped short, if it did. With `resume`, the last reply in the log is seen through first."""
         self.configure()
         standing = self._standing() if resume else None
-        if resume:
+        if resume and self.name == ROOT:
             self._abandon_unfinished(standing)
         choice: prompt.ToolChoice = self.first_choice
         fruitless = 0
@@ -100,7 +100,11 @@ class Agent:
                 await self._perform(mine)
                 if self.ends_with(standing.stop) or (standing.stop != "end" and not standing.called):
                     return _REASONS[standing.stop]
-                if len(mine) < len(standing.waiting) or not (standing.called or await self._kept_going()):
+                if len(mine) < len(standing.waiting):
+                    for tool in self.hosted:
+                        await tool.before_pause(self)
+                    return None
+                if not (standing.called or await self._kept_going()):
                     return None
                 fruitless = fruitless + 1 if standing.called and not mine else 0
                 # A choice that forces a call holds until it is met. Held for longer, the model could never answer.
@@ -180,7 +184,7 @@ class Agent:
     async def _perform(self, calls: Sequence[events.ToolCalled]) -> None:
         if not calls:
             return
-        begun = {getattr(slot.item, "call_id", None): slot for slot in self.run.unfinished}
+        begun = {getattr(slot.item, "call_id", None): slot for slot in self.run.unfinished if self.name == ROOT}
         waiting = [Invocation(self, one.call, one.item, begun.get(one.call.call_id)) for one in calls]
         self.run.unfinished = [slot for slot in self.run.unfinished if all(one.slot is not slot for one in waiting)]
 

@@ -7,26 +7,26 @@ import mimetypes
 from urllib.parse import unquote_to_bytes
 
 from charset_normalizer import from_bytes
+from msgspec import Struct
 from msgspec.structs import replace
 
 from skillyard.errors import InvalidRequest
 from skillyard.files.files import Files
 from skillyard.sessions.items import InputFile, InputImage, InputText
 from skillyard.storage.storage import Storage
-from skillyard.workspaces.records import DATA
+from skillyard.workspaces.placing import path_for
+from skillyard_workers.guest.layout import DATA
 
 _MAX_SHOWN_BYTES = 20 << 20
 _IMAGE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
 
 
-class Attached:
-    """A file for the container. One that is `old` came before the model's last turn in a replayed history."""
+class Attached(Struct, frozen=True):
+    """A file for the container: its id, or its bytes. An `old` one came before the model's last turn in a replay."""
 
-    def __init__(self, name: str, source: str | bytes, old: bool) -> None:
-        self.name = name
-        self.source = source
-        """A file id, or the bytes themselves."""
-        self.old = old
+    name: str
+    source: str | bytes
+    old: bool
 
 
 class Attachments:
@@ -74,7 +74,7 @@ class Attachments:
         return InputText(f"The file {name}:\n{await asyncio.to_thread(_text, name, content)}")
 
     def _place(self, name: str, source: str | bytes, old: bool) -> InputText:
-        name = file_name(name)
+        name = path_for(name)
         self.for_container.append(Attached(name, source, old))
         return InputText(f"[Attached: {DATA}/{name}]")
 
@@ -82,11 +82,6 @@ class Attachments:
         file = await self._files.get(self._project, file_id)
         _refuse_large(file.filename, file.bytes)
         return file.filename, await self._storage.blobs.read(self._project, file.digest)
-
-
-def file_name(given: str) -> str:
-    """Clients send whole paths as names, from any system."""
-    return given.replace("\\", "/").rstrip("/").rpartition("/")[2]
 
 
 def without_bytes(part: InputFile) -> InputFile:

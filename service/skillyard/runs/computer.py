@@ -9,7 +9,7 @@ from msgspec import Struct
 from skillyard.errors import InvalidRequest, NotFound, SkillyardError
 from skillyard.files.files import Files
 from skillyard.notices import Notice
-from skillyard.runs.attachments import Attached, file_name
+from skillyard.runs.attachments import Attached
 from skillyard.runs.response import Retention, artifacts_of
 from skillyard.runs.run import Run
 from skillyard.runs.tool_options import AutoContainer
@@ -17,6 +17,7 @@ from skillyard.sessions import events
 from skillyard.sessions.events import ROOT
 from skillyard.sessions.items import InContainer
 from skillyard.storage.pins import Pins
+from skillyard.workspaces.placing import upload_of
 from skillyard.workspaces.records import Artifact, Container, Placed, Upload
 from skillyard.workspaces.tables.tables import Tables
 from skillyard.workspaces.workspace import Workspace
@@ -189,8 +190,7 @@ class Computer:
         return Upload(name=attached.name, digest=blob.digest, size=blob.size)
 
     async def _stored_upload(self, file_id: str) -> Upload:
-        file = await self._files.get(self._run.project, file_id)
-        return Upload(name=file_name(file.filename), digest=file.digest, size=file.bytes, file_id=file.id)
+        return upload_of(await self._files.get(self._run.project, file_id))
 
 
 def _placed_file(placed: Placed) -> events.PlacedFile:

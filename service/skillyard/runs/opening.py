@@ -1,4 +1,4 @@
-"""From a request to a run that is ready for its first step. All that can be refused is refused before any side effect."""
+"""From a request to a run that is ready for its first step. Refusals come before side effects."""
 
 import asyncio
 import time
@@ -24,7 +24,7 @@ from skillyard.runs.intake import Intake, agent_of
 from skillyard.runs.output import Output
 from skillyard.runs.recorder import Recorder
 from skillyard.runs.request import ResponseRequest
-from skillyard.runs.run import Run, ToolMaker
+from skillyard.runs.run import Run, ToolFactory
 from skillyard.runs.settings import RunSettings
 from skillyard.runs.shell import EMPTY_MAP, local_catalogue
 from skillyard.runs.tool_options import AutoContainer, LocalEnvironment, ShellTool
@@ -52,7 +52,7 @@ class Services(Struct, frozen=True, kw_only=True):
     tables: Tables
     models: Models
     sessions: Sessions
-    makers: list[ToolMaker]
+    factories: list[ToolFactory]
 
     def run(self, request: ResponseRequest, recorder: Recorder, feed: Feed | None, next_index: int = 0) -> Run:
         names_agents = bool(request.multi_agent and request.multi_agent.enabled)
@@ -63,7 +63,7 @@ class Services(Struct, frozen=True, kw_only=True):
 
     def equip(self, run: Run) -> Computer:
         computer = Computer(run, self.workspaces, self.tables, self.files)
-        equip(run, computer, self.makers)
+        equip(run, computer, self.factories)
         return computer
 
 

@@ -1,6 +1,7 @@
 """One response in the making, and all that its agents share."""
 
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import cached_property
 
@@ -17,15 +18,10 @@ from skillyard.runs.response import Response, Retention, render
 from skillyard.runs.settings import RunSettings
 from skillyard.runs.tools import HostedTool, Tool
 from skillyard.sessions import events
-from skillyard.sessions.events import Body
+from skillyard.sessions.events import Body, Fact
 
-
-class ToolMaker:
-    """Every part of the server that is one of these is asked for its tool by every run."""
-
-    def make(self, run: "Run") -> Tool | None:
-        """The tool, if the request asks for it. This may refuse the request, and has no side effect."""
-        raise NotImplementedError
+ToolFactory = Callable[["Run"], Tool | None]
+"""Gives the tool if the run's request asks for it. It may refuse the request, and has no side effect."""
 
 
 class Suspended(Exception):
@@ -67,6 +63,10 @@ class Run:
     @cached_property
     def model(self) -> Model:
         return self._models.resolve(self.request.model)
+
+    @property
+    def past(self) -> list[Fact]:
+        return self.recorder.past
 
     @property
     def stored(self) -> bool:

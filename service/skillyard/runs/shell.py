@@ -19,12 +19,13 @@ from skillyard.runs.run import Run
 from skillyard.runs.tool_options import LocalSkill
 from skillyard.runs.tools import INTERRUPTED, HostedTool, Invocation, Result, Tool, arguments_of
 from skillyard.sessions import events, items
-from skillyard.sessions.context import WORKSPACE_MAP
+from skillyard.sessions.context import CATALOGUE, WORKSPACE_MAP
 from skillyard.sessions.items import CommandResult, FileCitation, FunctionCall, ShellAction, ShellCall, ShellOutput
 from skillyard.sessions.plain import SHELL, shell_text
 from skillyard.workspaces import calls
 from skillyard.workspaces.network.policy import describe
-from skillyard.workspaces.records import DATA, Artifact
+from skillyard.workspaces.records import Artifact
+from skillyard_workers.guest.layout import DATA
 
 EMPTY_MAP = f"{DATA} is empty."
 
@@ -105,7 +106,8 @@ class HostedShell(HostedTool):
         return ShellCall(id=new_id("sh"), call_id=call.call_id, action=action, environment=place)
 
     async def perform(self, invocation: Invocation) -> Result:
-        assert isinstance(announced := invocation.item, ShellCall)
+        announced = invocation.item
+        assert isinstance(announced, ShellCall)
         slot = invocation.open(_output(announced, [], "in_progress"))
         streamed: Counter[int] = Counter()
 
@@ -130,7 +132,8 @@ class HostedShell(HostedTool):
             return _failed(announced, f"Not run: {refusal.message}", items.Exit(2))
         results = [msgspec.convert(msgspec.to_builtins(output), CommandResult) for output in ran.output]
         item = _output(announced, results, "completed" if ran.status == "completed" else "incomplete")
-        return Result(text=shell_text(results), item=item, facts=[self._fact(announced.call_id, ran)])
+        told = [f"\n\n[{notice.message}]" for notice in ran.warnings if notice.code == "container_restored"]
+        return Result(text=shell_text(results) + "".join(told), item=item, facts=[self._fact(announced.call_id, ran)])
 
     def interrupted(self, invocation: Invocation) -> Result:
         assert isinstance(invocation.item, ShellCall)
@@ -151,6 +154,13 @@ class HostedShell(HostedTool):
             )
             for artifact, (start, end) in [*named, *unnamed][:_MAX_CITATIONS]
         ]
+
+    async def before_step(self, agent: Agent) -> None:
+        """A subagent starts with what the root was told of the container."""
+        if not agent.context.items:
+            if catalogue := self._run.history.agents[events.ROOT].note(CATALOGUE):
+                self._run.note(agent.name, CATALOGUE, catalogue.text)
+            await self.before_compaction(agent)
 
     async def before_compaction(self, agent: Agent) -> None:
         if (text := await self.computer.map()) or agent.context.note(WORKSPACE_MAP):

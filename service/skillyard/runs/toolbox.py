@@ -6,7 +6,7 @@ from skillyard.errors import InvalidRequest
 from skillyard.models.prompt import NamedTool, ToolChoice
 from skillyard.runs.agent import Agent
 from skillyard.runs.computer import Computer
-from skillyard.runs.run import Run, ToolMaker
+from skillyard.runs.run import Run, ToolFactory
 from skillyard.runs.shell import HostedShell, LocalShell
 from skillyard.runs.tool_options import (
     AllowedTools,
@@ -20,18 +20,14 @@ from skillyard.runs.tools import ClientFunction, Tool
 from skillyard.sessions.events import ROOT
 
 
-def equip(run: Run, computer: Computer, makers: Sequence[ToolMaker]) -> None:
+def equip(run: Run, computer: Computer, factories: Sequence[ToolFactory]) -> None:
     request = run.request
     if shell := request.shell:
         local = shell.environment is None or isinstance(shell.environment, LocalEnvironment)
         run.tools.append(LocalShell() if local else HostedShell(run, computer))
-    run.tools += filter(None, (maker.make(run) for maker in makers))
+    run.tools += filter(None, (make(run) for make in factories))
     run.tools += [ClientFunction(tool) for tool in request.tools if isinstance(tool, FunctionTool)]
 
-    wanted = {str(tool.__struct_config__.tag) for tool in request.tools}
-    wanted |= {"multi_agent"} if request.multi_agent and request.multi_agent.enabled else set()
-    if missing := wanted - {tool.type for tool in run.tools}:
-        raise InvalidRequest(f"This server has no {min(missing)} tool.", code="unsupported_value", param="tools")
     names = [definition.name for tool in run.tools for definition in tool.definitions]
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)

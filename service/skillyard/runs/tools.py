@@ -106,6 +106,9 @@ class HostedTool(Tool):
         """Asked when the model has stopped calling. True gives it another step."""
         return False
 
+    async def before_pause(self, agent: "Agent") -> None:
+        """Called when the response is about to end with a call that the client must answer."""
+
     async def close(self) -> None:
         """Called before the response's last event, also when it failed or was cancelled."""
 

@@ -1,11 +1,15 @@
+from functools import partial
+
 from skillyard.files.files import Files
 from skillyard.models.routing import Models
 from skillyard.runs.conversations import Conversations
 from skillyard.runs.erasure import Erasure
 from skillyard.runs.opening import Services
-from skillyard.runs.run import ToolMaker
 from skillyard.runs.runs import Runs
+from skillyard.runs.search.tool import Search
 from skillyard.runs.settings import RunSettings
+from skillyard.runs.subagents.settings import SubagentSettings
+from skillyard.runs.subagents.tool import offer
 from skillyard.server.assembly import Parts
 from skillyard.sessions.sessions import Sessions
 from skillyard.storage.storage import Storage
@@ -23,7 +27,8 @@ async def assemble(parts: Parts) -> None:
         tables=parts.get(Tables),
         models=parts.get(Models),
         sessions=parts.get(Sessions),
-        makers=[part for part in parts.objects.values() if isinstance(part, ToolMaker)],
+        # Subagents come last: they inherit the tools before them.
+        factories=[parts.get(Search).tool, partial(offer, parts.settings[SubagentSettings])],
     )
     runs = parts.add("runs", Runs(services))
     parts.add("conversations", Conversations(services))
