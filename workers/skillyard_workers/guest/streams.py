@@ -151,10 +151,12 @@ class Channel:
                 del buffer[:end]
 
     def _deliver(self, kind: int, stream_id: int, payload: bytes) -> None:
+        """Runs the stream's task at once, so that frames of different streams take effect in their order."""
         stream = self._streams.get(stream_id)
         if kind == wire.OPEN:
             stream = self._streams[stream_id] = Stream(self, stream_id)
             stream.task = Task(self._answer(stream, stream_id, payload))
+            stream.task.step()
         elif stream and kind == wire.CANCEL:
             del self._streams[stream_id]
             stream.task.cancel()
@@ -163,7 +165,7 @@ class Channel:
                 stream.window += wire.AMOUNT.unpack(payload)[0]
             else:
                 stream.inbox.append((kind, payload))
-            stream.task.wake()
+            stream.task.step()
 
     async def _answer(self, stream: Stream, stream_id: int, request: bytes) -> None:
         try:

@@ -8,7 +8,7 @@ from prometheus_client import Gauge
 
 from skillyard.server import engines
 from skillyard.server.assembly import Parts
-from skillyard.server.configuration import DEFAULT_FILE, Configuration
+from skillyard.server.configuration import Configuration
 from skillyard.server.runtime_settings import RuntimeSettings
 from skillyard.storage.settings import StorageSettings
 from skillyard.workspaces.images.images import Images
@@ -60,7 +60,7 @@ def open_runtime(configuration: Configuration, folder: Path | None = None) -> Ru
 
             return BubblewrapRuntime(
                 (folder or storage.data_dir) / "sandboxes",
-                hidden=[storage.data_dir, DEFAULT_FILE, Path(os.path.expanduser("~"))],
+                hidden=[storage.data_dir, Path(os.path.expanduser("~")), *filter(None, [configuration.file])],
                 use_cgroups=configuration[RuntimeSettings].cgroups,
             )
 

@@ -1,0 +1,90 @@
+"""Each hog here stops by itself a little past the limit, so a limit that fails cannot hurt the machine."""
+
+import asyncio
+
+import pytest
+
+from skillyard_workers.channel.errors import Refused
+from tests.rigs.sandboxes import SMALL
+
+pytestmark = pytest.mark.anyio
+
+FORKS = "for i in $(seq 100); do sleep 30 & done; wait"
+WRITES = "for i in $(seq 40); do head -c 8M /dev/zero; sleep 0.02; done"
+
+
+@pytest.fixture
+async def box(take_box):
+    return await take_box(SMALL)
+
+
+async def test_a_memory_hog_is_named_and_the_container_lives(box):
+    earlier = await box.out("sleep 99 & echo $!")
+    ran = await box.python("hoard = [b'x' * (8 << 20) for _ in range(50)]")
+    assert (ran.exit.code != 0, ran.exit.cause) == (True, "memory")
+    await box.out(f"kill {earlier}")
+
+
+async def test_too_many_forks_are_named_and_ended(box):
+    earlier = await box.out("sleep 99 & echo $!")
+    assert (await box.sh(FORKS)).exit.cause == "processes"
+    assert await box.processes(1) == 1
+    await box.out(f"kill {earlier}")
+
+
+async def test_forks_in_the_background_do_not_lock_commands_out(box):
+    await box.out(f"(sleep 0.1; touch begun; {FORKS}) &")
+    assert await box.processes(0) == 0
+    assert await box.out("ls") == "begun"
+
+
+@pytest.mark.parametrize(
+    "hog",
+    [f"({WRITES}) > big", f"({WRITES}) > /tmp/big", f"exec > ~/big; rm ~/big; {WRITES}"],
+    ids=["data", "tmp", "deleted file"],
+)
+async def test_a_full_disk_is_named(box, hog):
+    ran = await box.sh(f"{hog}; sleep 30")
+    assert (ran.exit.code, ran.exit.cause) == (137, "disk")
+
+
+async def test_a_full_disk_takes_no_more_until_room_is_made(box):
+    assert (await box.sh("head -c 70M /dev/zero > big; echo small > small")).exit.cause == "disk"
+    assert (await box.sh("head -c 1M /dev/zero > more")).exit.cause == "disk"
+    assert await box.out("stat -c %s more; rm big") == "0"
+    assert await box.out("echo fits > more; cat more") == "fits"
+
+
+async def test_a_writer_in_the_background_is_ended(box):
+    await box.out(f"(sleep 0.1; {WRITES}; sleep 99) > big &")
+    assert await box.processes(0) == 0
+
+
+async def test_space_cannot_be_reserved_at_a_stroke(box):
+    await box.sh("fallocate -l 200M big")
+    assert await box.out("stat -c %b big") == "0"
+
+
+async def test_an_upload_beyond_the_disk_is_refused_whole(box):
+    with pytest.raises(Refused) as refusal:
+        await box.guest.write("/mnt/data/big", bytes(100 << 20))
+    assert refusal.value.reason == "disk_full"
+    assert await box.out("echo fits > small; ls -A") == "small"
+
+
+async def test_endless_output_is_cut_and_named(box):
+    ran = await box.sh("yes & yes >&2", max_output_bytes=3_000_000)
+    assert (len(ran.stdout) + len(ran.stderr), ran.exit.cause) == (3_000_000, "output")
+    assert await box.processes(0) == 0
+
+
+async def test_an_ordinary_failure_names_no_limit(box):
+    assert (await box.sh("exit 137")).exit.cause is None
+
+
+async def test_other_containers_keep_answering(box, take_box):
+    other = await take_box(SMALL)
+    hogs = asyncio.gather(box.sh(FORKS), box.sh("yes", max_output_bytes=20 << 20), box.sh(f"({WRITES}) > big"))
+    while not hogs.done():
+        assert await other.out("echo here > f; cat f") == "here"
+    assert "processes" in [ran.exit.cause for ran in await hogs]
