@@ -1,14 +1,21 @@
-"""The OpenAPI spec: what Litestar reads off the handlers, and what it cannot know."""
+"""The OpenAPI spec, read off the handlers.
 
+A handler that reads its own body declares it with `body=`, and further media types of its reply with `replies=`.
+"""
+
+import re
 from collections.abc import Mapping
+from copy import deepcopy
 from importlib.metadata import version
 from typing import Any
 
 import msgspec
-from litestar import Litestar, Router
+from litestar import Litestar, Response, Router
 from litestar.di import Provide
+from litestar.handlers import HTTPRouteHandler
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.spec import Components, SecurityScheme
+from litestar.response import Stream
 from litestar.routes import HTTPRoute
 
 from skillyard.api.failures import ErrorBody
@@ -16,6 +23,8 @@ from skillyard.api.failures import ErrorBody
 Json = dict[str, Any]
 
 FILE: Json = {"type": "string", "format": "binary"}
+
+_REF = "#/components/schemas/"
 
 
 def form(required: Mapping[str, Json], optional: Mapping[str, Json] = {}) -> Json:
@@ -44,36 +53,62 @@ def _config() -> OpenAPIConfig:
 
 
 def describe(router: Router, dependencies: Mapping[str, Provide]) -> Json:
-    """A handler may declare `body=` and `replies=` (further media types of a success), built with the above."""
+    """Litestar gives the paths and parameters. msgspec, which reads and writes the bodies, gives their schemas."""
     app = Litestar([router], dependencies=dependencies, openapi_config=_config(), logging_config=None)
     spec: Json = app.openapi_schema.to_schema()
-    schemas = spec["components"].setdefault("schemas", {})
-
-    def content(declared: Json) -> Json:
-        return {kind: {"schema": reference(media["schema"])} for kind, media in declared.items()}
-
-    def reference(schema: Any) -> Json:
-        if isinstance(schema, dict):
-            return schema
-        (found,), components = msgspec.json.schema_components([schema], ref_template="#/components/schemas/{name}")
-        schemas.update(components | schemas)
-        return found
-
-    options = {
-        handler.operation_id: handler.opt
-        for route in app.routes
-        if isinstance(route, HTTPRoute)
-        for handler in route.route_handlers
-    }
-    failure = {"description": "Any failure", "content": content(json_body(ErrorBody))}
+    routes = [route for route in app.routes if isinstance(route, HTTPRoute)]
+    handlers = {handler.operation_id: handler for route in routes for handler in route.route_handlers}
+    bodies: list[Json] = []
     for path in spec["paths"].values():
-        for operation in path.values():
-            declared = options[operation["operationId"]]
-            replies = {status: reply for status, reply in operation["responses"].items() if status < "400"}
-            operation["responses"] = replies | {"default": failure}
-            operation["x-scopes"] = list(declared["needs"].value)
-            if "body" in declared:
-                operation["requestBody"] = {"required": True, "content": content(declared["body"])}
-            if "replies" in declared:
-                replies["200"].setdefault("content", {}).update(content(declared["replies"]))
-    return spec
+        for method, operation in path.items():
+            bodies += _complete(operation, method, handlers[operation["operationId"]])
+
+    typed = [body for body in bodies if not isinstance(body["schema"], dict)]
+    schemas, components = msgspec.json.schema_components(
+        [body["schema"] for body in typed], ref_template=_REF + "{name}"
+    )
+    for body, schema in zip(typed, schemas, strict=True):
+        body["schema"] = schema
+    names = {name: _public_name(name, schema) for name, schema in components.items()}
+    spec["components"]["schemas"] = dict(sorted((names[name], schema) for name, schema in components.items()))
+    text = re.sub(f'{_REF}([^"]+)', lambda match: _REF + names[match[1]], msgspec.json.encode(spec).decode())
+    return msgspec.json.decode(text, type=Json)
+
+
+def _complete(operation: Json, method: str, handler: HTTPRouteHandler) -> list[Json]:
+    """Fill in an operation's bodies and return them, each still with a Python type for its schema."""
+    signature = handler.parsed_fn_signature
+    request = deepcopy(handler.opt.get("body", {}))
+    if "data" in signature.parameters:
+        request |= json_body(signature.parameters["data"].annotation)
+    if request:
+        operation["requestBody"] = {"required": True, "content": request}
+
+    reply: Json = {}
+    if method != "head":
+        returned = signature.return_type
+        if returned.is_subclass_of(Stream):
+            reply = raw_body(str(handler.media_type))
+        else:
+            reply = json_body((returned.inner_types[0] if returned.is_subclass_of(Response) else returned).annotation)
+        reply |= deepcopy(handler.opt.get("replies", {}))
+    failure = json_body(ErrorBody)
+    operation["responses"] = {
+        "200": {"description": "Success", "content": reply},
+        "default": {"description": "Any failure", "content": failure},
+    }
+    operation["summary"] = operation["description"].partition(". ")[0].rstrip(".")
+    operation["x-scopes"] = list(handler.opt["needs"].value)
+    return [*request.values(), *reply.values(), *failure.values()]
+
+
+def _public_name(name: str, schema: Json) -> str:
+    """Generated clients take their class names from these, so they should not mirror our modules."""
+    if name.startswith("Page_"):
+        item = schema["properties"]["data"]["items"]
+        schema["title"] = (item["$ref"].removeprefix(_REF) if "$ref" in item else "Item") + "Page"
+        return str(schema["title"])
+    if "." in name:  # Two structs have this name.
+        _, package, *_, struct = name.split(".")
+        return package.title() + struct
+    return name
