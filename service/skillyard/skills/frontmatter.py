@@ -28,6 +28,7 @@ _BYTE_ORDER_MARKS = (
 _OPENING = re.compile(r"[\s\ufeff]*---[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
 _FIELD = re.compile(r"(?P<indent> *)(?P<key>[\w.-]+):(?:[ \t]+(?P<value>.*))?")
+_LINE_START = re.compile(r"\s*(?:[\w.-]+:\s*)?")
 _BLOCK_SCALAR = re.compile(r"[|>][-+0-9]{0,2}\s*(#.*)?")
 _CLOSERS = {"[": "]", "{": "}", '"': '"', "'": "'"}
 _TEXT_FIELDS = ("name", "description")
@@ -184,8 +185,10 @@ def _measure(source: str, path: str) -> None:
 def _repair(lines: list[str]) -> Iterator[int]:
     """Quotes, in place, each value that does not parse by itself. Yields the numbers of the lines changed."""
     for index, line in enumerate(lines):
-        if line.startswith("\t") and line.strip():
-            lines[index] = line.expandtabs(2)
+        # Tabs, and the no-break spaces of text pasted from a page, where YAML wants plain spaces.
+        spaced = _LINE_START.sub(lambda start: start[0].replace("\xa0", " ").expandtabs(2), line, count=1)
+        if spaced != line and line.strip():
+            lines[index] = spaced
             yield index + 1
     index = 0
     while index < len(lines):
