@@ -72,6 +72,7 @@ TEXT = manifest(description="Café menus")
         TEXT.replace("\n", "  \n").encode(),
         TEXT.partition("\nFollow")[0].encode(),
         TEXT.encode("cp1252"),
+        TEXT.replace(": ", ":\xa0").encode(),
     ],
 )
 def test_a_manifest_is_read_however_it_was_saved_and_stored_unchanged(content):

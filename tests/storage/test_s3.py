@@ -1,3 +1,4 @@
+import io
 import json
 import random
 import secrets
@@ -51,6 +52,18 @@ class TestMinio(S3Contract):
     @pytest.fixture
     def store(self, minio, open_store):
         return open_store(minio.environment, minio.bucket())
+
+    def test_putting_again_mends_a_damaged_copy(self, store, minio):
+        """MinIO refuses bytes that are not their digest's, so the damage is done with its own client."""
+        put(store, b"right")
+        (key,) = objects(minio, store.bucket)
+        minio.client().put_object(store.bucket, key, io.BytesIO(b"wrong"), 5)
+        assert read(store, put(store, b"right")) == b"right"
+
+    def test_bytes_that_changed_on_the_way_are_not_stored(self, store, minio):
+        with pytest.raises(Unavailable, match="ChecksumMismatch"):
+            store.put("p", digest_of(b"right"), b"wrong")
+        assert objects(minio, store.bucket) == {}
 
 
 class TestSeaweedFS(S3Contract):

@@ -22,13 +22,14 @@ from skillyard.storage.blobstore import Reader
 from skillyard.storage.digests import Blob, digest_of, hex_of, is_digest
 
 MULTIPART_BYTES = 64 << 20
+_QUICK_BYTES = 1 << 20
 _PARALLEL_DELETES = 8
 # No project can have this name.
 _PROBE = ".probe"
 _CONFIG = Config(
     # A caller should hear of an outage within seconds; the SDKs retry a 503 by themselves.
     connect_timeout=2,
-    read_timeout=10,
+    read_timeout=4,
     retries={"mode": "standard", "total_max_attempts": 2},
     max_pool_connections=64,
     # Many S3 servers reject the trailing checksums that boto3 adds by default. A blob's digest does their job.
@@ -50,7 +51,10 @@ class S3Store:
         self.bucket, _, prefix = url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix.strip('/')}/".removeprefix("/")
         try:
-            self._client = boto3.Session().client("s3", config=_CONFIG)
+            session = boto3.Session()
+            self._client = session.client("s3", config=_CONFIG)
+            # A store may take a while to make a large object durable, or to list a large bucket.
+            self._patient = session.client("s3", config=_CONFIG.merge(Config(read_timeout=60)))
         except (BotoCoreError, ValueError) as error:
             raise InvalidRequest(f"The AWS_* settings are not usable: {error}", code="invalid_s3_settings") from None
 
@@ -59,12 +63,14 @@ class S3Store:
         key = self._key(project, digest)
         checksum = base64.b64encode(bytes.fromhex(hex_of(digest))).decode()
         with _outages():
-            if isinstance(content, Path) and content.stat().st_size > MULTIPART_BYTES:
+            size = len(content) if isinstance(content, bytes) else content.stat().st_size
+            client = self._client if size <= _QUICK_BYTES else self._patient
+            if isinstance(content, Path) and size > MULTIPART_BYTES:
                 transfer = TransferConfig(multipart_chunksize=16 << 20, max_concurrency=4)
-                self._client.upload_file(str(content), self.bucket, key, Config=transfer)
+                client.upload_file(str(content), self.bucket, key, Config=transfer)
                 return
             with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as body:
-                self._client.put_object(Bucket=self.bucket, Key=key, Body=body, ChecksumSHA256=checksum)
+                client.put_object(Bucket=self.bucket, Key=key, Body=body, ChecksumSHA256=checksum)
 
     def open(self, project: str, digest: str, start: int = 0) -> Reader | None:
         key = self._key(project, digest)
@@ -100,7 +106,7 @@ class S3Store:
             tuple(pool.map(delete, digests))
 
     def list(self, project: str) -> Iterator[Blob]:
-        pages = self._client.get_paginator("list_objects_v2")
+        pages = self._patient.get_paginator("list_objects_v2")
         with _outages():
             for page in pages.paginate(Bucket=self.bucket, Prefix=f"{self._prefix}{project}/sha256/"):
                 for found in page.get("Contents", []):
@@ -140,9 +146,11 @@ class S3Store:
             region: Any = self._client.meta.region_name
             # The first region is the one that must not be named.
             if region in ("us-east-1", "aws-global", "auto"):
-                self._client.create_bucket(Bucket=self.bucket)
+                self._patient.create_bucket(Bucket=self.bucket)
             else:
-                self._client.create_bucket(Bucket=self.bucket, CreateBucketConfiguration={"LocationConstraint": region})
+                self._patient.create_bucket(
+                    Bucket=self.bucket, CreateBucketConfiguration={"LocationConstraint": region}
+                )
         return True
 
     def _is_versioned(self) -> bool | None:
