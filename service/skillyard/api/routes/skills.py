@@ -87,10 +87,10 @@ async def list_skills(
     caller: Caller,
     paging: Paging,
     name: FromQuery[str | None] = None,
-    search: FromQuery[str | None] = None,
+    words: Annotated[str | None, QueryParameter(name="search")] = None,
 ) -> Page[Skill]:
     """List skills: all, those of one `name`, or those with every word of `search` in their name or description."""
-    return await skills.page(caller.project, paging, name=name, search=search)
+    return await skills.page(caller.project, paging, name=name, search=words)
 
 
 @get(_SKILL, operation_id="getSkill", needs=_READ)
