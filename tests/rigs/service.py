@@ -81,9 +81,10 @@ class Api:
         if "openai" in self.__dict__:
             self.openai.close()
 
-    @staticmethod
-    def _json(reply):
-        assert reply.status_code == 200, f"{reply.status_code}: {reply.text}"
+    def _json(self, reply):
+        if reply.status_code != 200:
+            logged = [line for line in self.server.log.splitlines() if reply.headers["x-request-id"] in line]
+            raise AssertionError("\n".join([f"{reply.status_code}: {reply.text}", *logged]).replace("\\n", "\n"))
         return reply.json()
 
 
