@@ -1,7 +1,10 @@
 """A container, driven through a server's API."""
 
 import json
-from contextlib import contextmanager
+import os
+import stat
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -82,3 +85,31 @@ def box(api):
     box = Box.create(api)
     yield box
     api.http.delete(box.path)
+
+
+def traces_of(marker, server):
+    """The files of a server's data folder, and its log, that hold `marker` in their names or contents."""
+    found = []
+    for folder, _, names in os.walk(server.data_dir):
+        for path in (Path(folder, name) for name in names):
+            with suppress(FileNotFoundError):
+                if marker in path.name or (stat.S_ISREG(path.lstat().st_mode) and _holds(path, marker)):
+                    found.append(path)
+    return found + [server.log_path] * (marker in server.log)
+
+
+def _holds(path, marker):
+    with path.open("rb") as file:  # Bounded, since other tests leave sparse giants in their containers.
+        return marker.encode() in file.read(256 << 20)
+
+
+@pytest.fixture(
+    scope="module",
+    params=["bubblewrap", pytest.param("docker", marks=[pytest.mark.services, pytest.mark.timeout(1200)])],
+)
+def any_runtime(request, start_module_server):
+    """A server on each runtime."""
+    if request.param == "bubblewrap":
+        return request.getfixturevalue("server")
+    engine, image = request.getfixturevalue("engine"), request.getfixturevalue("base_image")
+    return start_module_server(runtime="docker", docker_url=engine.url, images={"default": image})

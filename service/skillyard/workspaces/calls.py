@@ -58,6 +58,7 @@ class ShellResult(Struct, frozen=True, kw_only=True):
     status: Status
     output: list[CommandOutput]
     artifacts: list[Artifact]
+    removed: list[str]
     snapshot: str
     duration_ms: int
     warnings: list[Notice]

@@ -39,7 +39,8 @@ class Envelope(Struct, frozen=True):
             raise errors.Unavailable(
                 "The replica that holds this container runs another version. Try again later.", code="replica_mismatch"
             )
-        return msgspec.json.decode(self.fields, type=kind)
+        operation: Operation[Any] = msgspec.json.decode(self.fields, type=kind)
+        return operation
 
 
 class _Frame(Struct, frozen=True):

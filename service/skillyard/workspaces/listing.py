@@ -22,6 +22,9 @@ _CACHE_FOLDERS = frozenset(
 _CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
 _JOURNAL_ENDINGS = ("-journal", "-shm", "-wal")
 
+Changed = dict[str, ContainerFile | None]
+"""By path, what commands have left there."""
+
 
 class Difference(Struct, frozen=True, gc=False):
     """A regular file that appeared, changed or went. Caches and journals are `incidental`: kept, but not listed."""
@@ -38,6 +41,7 @@ class Revision(Struct, frozen=True):
     retired: Sequence[str] = ()
     added: Mapping[str, ContainerFile] = {}
     file_ids: Mapping[str, str | None] = {}
+    removed: Sequence[str] = ()
 
     def write(self, db: sa.Connection) -> None:
         if self.retired:
@@ -45,10 +49,11 @@ class Revision(Struct, frozen=True):
         if self.added:
             db.execute(_ADD, [self._row(path, file) for path, file in self.added.items()])
 
-    def credit(self, changed: dict[str, ContainerFile]) -> None:
+    def credit(self, changed: Changed) -> None:
         """Bring a call's record of the files that commands have changed up to date."""
         for path in self.retired:
             changed.pop(path, None)
+        changed.update(dict.fromkeys(self.removed))
         changed.update((path, file) for path, file in self.added.items() if file.source == "assistant")
 
     def _row(self, path: str, file: ContainerFile) -> dict[str, object]:
@@ -86,12 +91,16 @@ def revise(
     container_id: str, before: str, after: str, read: Callable[[str], Folder], source_of: Callable[[str], Source]
 ) -> Revision:
     """What changes in the list when the tree of /mnt/data goes from `before` to `after`. Blocks."""
-    retired, added = [], {}
+    retired, added, removed = [], {}, []
     for found in differences(read(before), read(after), read):
         retired.append(found.path)
-        if found.after and not found.incidental:
+        if found.incidental:
+            continue
+        if found.after is None:
+            removed.append(found.path)
+        else:
             added[found.path] = version(container_id, found.path, found.after, source_of(found.path))
-    return Revision(container_id, retired, added)
+    return Revision(container_id, retired, added, removed=removed)
 
 
 def version(container_id: str, path: str, entry: Entry, source: Source) -> ContainerFile:

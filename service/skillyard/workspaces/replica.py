@@ -52,7 +52,11 @@ class Replica:
         mine = containers.c.holder == self.id
 
         def beat(db: sa.Connection) -> set[str]:
-            db.execute(insert(db, replicas).values(row | lease).on_conflict_do_update([replicas.c.id], set_=lease))
+            db.execute(
+                insert(db, replicas)
+                .values(row | lease)
+                .on_conflict_do_update(index_elements=[replicas.c.id], set_=lease)
+            )
             if busy:
                 db.execute(sa.update(containers).where(mine, containers.c.id.in_(busy)).values(last_active_at=now))
             return set(db.scalars(sa.select(containers.c.id).where(mine)))
@@ -79,7 +83,8 @@ class Replica:
 
     async def url_of(self, replica_id: str) -> str | None:
         query = sa.select(replicas.c.url).where(replicas.c.id == replica_id, replicas.c.expires_at >= time.time())
-        return await self._catalog.read(lambda db: db.scalar(query))
+        row = await self._catalog.row(query)
+        return None if row is None else str(row.url)
 
     async def recognizes(self, token: str) -> bool:
         query = sa.select(replicas.c.id).where(replicas.c.token_digest == digest_of(token.encode()))

@@ -16,8 +16,8 @@ from skillyard.notices import Notice
 from skillyard.storage import refs
 from skillyard.storage.pins import Pins
 from skillyard.workspaces.host import Host
-from skillyard.workspaces.listing import Revision, revise
-from skillyard.workspaces.records import ContainerFile, Loaded
+from skillyard.workspaces.listing import Changed, Revision, revise
+from skillyard.workspaces.records import Loaded
 from skillyard.workspaces.replica import Fenced
 from skillyard.workspaces.schema import containers
 from skillyard.workspaces.state import State, columns
@@ -86,8 +86,8 @@ class Resident:
         self.turn = asyncio.Lock()
         """Held while the sandbox and its record are brought into step."""
         self._edited: list[str] = []
-        self._credited: dict[object, dict[str, ContainerFile]] = {}
-        self._uncredited: dict[str, ContainerFile] = {}
+        self._credited: dict[object, Changed] = {}
+        self._uncredited: Changed = {}
 
     @property
     def busy(self) -> bool:
@@ -190,7 +190,7 @@ class Resident:
             self._edited.remove(path)
 
     @contextmanager
-    def crediting(self) -> Iterator[dict[str, ContainerFile]]:
+    def crediting(self) -> Iterator[Changed]:
         """The files that commands change during the block, after those that background processes changed before."""
         key = object()
         self._credited[key], self._uncredited = self._uncredited, {}

@@ -14,6 +14,7 @@ from skillyard.storage.catalog import insert
 from skillyard.workspaces import events
 from skillyard.workspaces.calls import CommandOutput, Emit, ShellCall, ShellResult, Status, Timeout
 from skillyard.workspaces.command import Attempt, Terms
+from skillyard.workspaces.listing import Changed, shown
 from skillyard.workspaces.operation import Operation
 from skillyard.workspaces.records import Artifact, ContainerFile
 from skillyard.workspaces.replica import Fenced, Moved
@@ -102,6 +103,7 @@ class _Execution:
             status="interrupted",
             output=[CommandOutput(stdout="", stderr=_CUT_OFF, outcome=Timeout()) for _ in self._attempts],
             artifacts=[],
+            removed=[],
             snapshot=resident.state.snapshot,
             duration_ms=0,
             warnings=[_RESTORED] if resident.state.lost else [],
@@ -122,7 +124,7 @@ class _Execution:
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
 
-    async def _conclude(self, changed: dict[str, ContainerFile]) -> ShellResult:
+    async def _conclude(self, changed: Changed) -> ShellResult:
         try:
             with suppress(GuestLost):
                 if self._resident.guest.alive:
@@ -136,7 +138,7 @@ class _Execution:
             for attempt in self._attempts:
                 attempt.discard()
 
-    async def _commit(self, changed: dict[str, ContainerFile], *, lost: bool) -> ShellResult:
+    async def _commit(self, changed: Changed, *, lost: bool) -> ShellResult:
         resident = self._resident
         areas = [DATA] if not lost and any(attempt.may_have_changed_files for attempt in self._attempts) else []
         resident.touch()
@@ -145,7 +147,9 @@ class _Execution:
             commit.hold(blobs=[d for each in output for d in (each.stdout_digest, each.stderr_digest) if d])
             changed = dict(changed)
             commit.revision.credit(changed)
-            warnings = [*self._terms.warnings, *resident.warnings, *_overflow(len(changed))]
+            made = [file for _, file in sorted(changed.items()) if file]
+            removed = sorted(path for path, file in changed.items() if file is None)
+            warnings = [*self._terms.warnings, *resident.warnings, *_overflow(max(len(made), len(removed)))]
             resident.warnings = []
             if lost or resident.state.lost:
                 warnings.append(_RESTORED)
@@ -153,7 +157,8 @@ class _Execution:
             result = ShellResult(
                 status="interrupted" if lost else self._status(),
                 output=output,
-                artifacts=[_artifact(changed[path]) for path in sorted(changed)[:MAX_ARTIFACTS]],
+                artifacts=[_artifact(file) for file in made[:MAX_ARTIFACTS]],
+                removed=[shown(f"{DATA.root}/{path}") for path in removed[:MAX_ARTIFACTS]],
                 snapshot=commit.snapshot,
                 duration_ms=int((time.monotonic() - self._started) * 1000),
                 warnings=warnings,

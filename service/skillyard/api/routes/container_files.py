@@ -53,12 +53,12 @@ async def create_container_file(
             if upload.files or "file_id" not in upload.fields:
                 part = upload.file("file")
                 return await workspace.upload(part.filename, part.path)
-            fields: object = upload.fields
+            body = msgspec.json.encode(upload.fields)
     else:
-        fields = await request.json()
+        body = await request.body()
     try:
-        file_id = msgspec.convert(fields, CopyFile).file_id
-    except msgspec.ValidationError as error:
+        file_id = msgspec.json.decode(body, type=CopyFile).file_id
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InvalidRequest(f"Send a `file` part, or a `file_id`: {error}.", code="missing_file") from error
     (placed,) = await workspace.place([upload_of(await files.get(workspace.project, file_id))], again=True)
     return placed.file
