@@ -147,3 +147,11 @@ def sites(all_sites):
     all_sites.pages.clear()
     all_sites.seen.clear()
     return all_sites
+
+
+def allowlist(*domains, **secrets):
+    """A `network_policy`, whose secrets are for the first domain. None stands for the project's."""
+    given = [
+        {"domain": domains[0], "name": name} | ({"value": value} if value else {}) for name, value in secrets.items()
+    ]
+    return {"type": "allowlist", "allowed_domains": list(domains), "domain_secrets": given}
