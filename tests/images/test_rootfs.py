@@ -58,6 +58,7 @@ def test_a_root_file_system_keeps_its_files_and_links(tmp_path, mode):
     assert (tmp_path / "root/usr/bin/sh").read_bytes() == b"bash"
     assert os.readlink(tmp_path / "root/etc/localtime") == "/usr/share/UTC"
     assert (tmp_path / "root/tmp").is_dir()
+    assert (tmp_path / "root/etc/hosts").is_file()
 
 
 def test_devices_and_set_id_bits_are_left_out(tmp_path):
@@ -68,13 +69,13 @@ def test_devices_and_set_id_bits_are_left_out(tmp_path):
 
 
 def test_later_layers_replace_and_delete(tmp_path):
-    first = [*SYSTEM, ("etc/old", b"1"), ("etc/kept", b"1"), ("etc/changed", b"1"), ("opt/app/old", b"1")]
-    second = [("etc/.wh.old", b""), ("etc/changed", b"2"), ("opt/app/new", b"2"), ("opt/app/.wh..wh..opq", b"")]
+    first = [*SYSTEM, ("srv/old", b"1"), ("srv/kept", b"1"), ("srv/changed", b"1"), ("opt/app/old", b"1")]
+    second = [("srv/.wh.old", b""), ("srv/changed", b"2"), ("opt/app/new", b"2"), ("opt/app/.wh..wh..opq", b"")]
 
     image = unpack(tmp_path, saved(first, second, env=["PATH=/bin", "OPTIONS=a=b"]))
 
     root = tmp_path / "root"
-    assert {path.name: path.read_bytes() for path in (root / "etc").iterdir()} == {"kept": b"1", "changed": b"2"}
+    assert {path.name: path.read_bytes() for path in (root / "srv").iterdir()} == {"kept": b"1", "changed": b"2"}
     assert os.listdir(root / "opt/app") == ["new"]
     assert image.env == {"PATH": "/bin", "OPTIONS": "a=b"}
 

@@ -167,8 +167,8 @@ def _data_root():
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "engine" in getattr(item, "fixturenames", ()):
-            item.add_marker(pytest.mark.timeout(1200))  # On a new machine, the first of them builds the images.
+        if item.get_closest_marker("services"):
+            item.add_marker(pytest.mark.timeout(1200))  # On a new machine, the first to need an image builds it.
 
 
 @pytest.fixture(scope="session")

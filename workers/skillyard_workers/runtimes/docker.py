@@ -76,10 +76,10 @@ class DockerRuntime:
         return [Listed(each["Names"][0].lstrip("/"), _abandoned(each["State"], each["Created"])) for each in containers]
 
     def _enforcement(self) -> Enforcement:
-        # A runtime with a kernel of its own is one process to the host's cgroups, which can only end it whole.
+        # The host cannot count the processes of a runtime that has a kernel of its own.
         shared_kernel = (self._oci_runtime or self._engine.get("DefaultRuntime", "runc")).endswith(("runc", "crun"))
         return Enforcement(
-            memory="cgroup" if shared_kernel and self._engine.get("MemoryLimit") else "rlimit",
+            memory="cgroup" if self._engine.get("MemoryLimit") else "rlimit",
             processes="cgroup" if shared_kernel and self._engine.get("PidsLimit") else "rlimit",
             cpus="cgroup" if self._engine.get("CpuCfsQuota") else "none",
         )
@@ -106,9 +106,8 @@ class DockerRuntime:
         }
         if self._oci_runtime:
             host["Runtime"] = self._oci_runtime
-        if self._engine.get("MemoryLimit"):
-            memory = limits.memory_bytes if enforcement.memory == "cgroup" else limits.memory_bytes * 2
-            host |= {"Memory": memory, "MemorySwap": memory}
+        if enforcement.memory == "cgroup":
+            host |= {"Memory": limits.memory_bytes, "MemorySwap": limits.memory_bytes}
         if enforcement.processes == "cgroup":
             host["PidsLimit"] = limits.processes
         if enforcement.cpus == "cgroup":

@@ -65,6 +65,9 @@ def unpack(archive: Path, root: Path) -> Unpacked:
             raise InvalidRequest(
                 f"The image has no {program}. Containers need Python 3 and bash.", code="invalid_image"
             )
+    # The runtime mounts its own over these, and `docker save` leaves out those that Docker provides.
+    for name in ("hosts", "passwd", "group"):
+        _Root(root).ensure_file(f"etc/{name}")
     return unpacked
 
 
@@ -137,6 +140,13 @@ class _Root:
             else:
                 here /= name
         return here
+
+    def ensure_file(self, name: str) -> None:
+        path = self._place(name)
+        if path.is_symlink() or not path.is_file():
+            self._make_folder(path.parent)
+            _delete(path)
+            path.touch()
 
     def _place(self, path: str) -> Path:
         """The entry itself, even if it is a link."""
