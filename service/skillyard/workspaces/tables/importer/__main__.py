@@ -10,10 +10,13 @@ import msgspec
 
 from skillyard.errors import SkillyardError
 from skillyard.workspaces.tables.importer.job import OUT_OF_MEMORY, OUT_OF_SPACE, Answer, Job, Refusal, Staged
-from skillyard.workspaces.tables.importer.staging import stage
 
 
 def main(memory_bytes: int, cpu_seconds: int, file_bytes: int) -> int:
+    # sqlite-utils imports these if they are installed, which costs up to a second and much of the memory allowed.
+    sys.modules.update(dict.fromkeys(["numpy", "pandas"]))  # type: ignore[arg-type]
+    from skillyard.workspaces.tables.importer.staging import stage
+
     job = msgspec.json.decode(sys.stdin.buffer.read(), type=Job)
     _confine(memory_bytes, cpu_seconds, file_bytes)
     gc.disable()  # Rows make no cycles, and looking for some among millions of them takes a third of the time.
