@@ -66,7 +66,7 @@ class Contents:
 
     def _pack(self, project: str, folder: str, files: Mapping[str, SkillFile]) -> IO[bytes]:
         with disk_errors(), ExitStack() as on_failure:
-            spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(CHUNK_BYTES, dir=self._storage.scratch))
+            spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(CHUNK_BYTES, dir=str(self._storage.scratch)))
             write_zip(spool, folder, ((path, self._member(project, file)) for path, file in files.items()))
             spool.seek(0)
             on_failure.pop_all()

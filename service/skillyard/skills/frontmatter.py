@@ -135,7 +135,7 @@ def _compose(source: str, path: str) -> list[tuple[yaml.Node, yaml.Node]]:
 
 
 def _events(source: str) -> Iterator[Any]:
-    loader = yaml.BaseLoader(source)
+    loader: Any = yaml.BaseLoader(source)
     try:
         while loader.check_event():
             yield loader.get_event()

@@ -4,6 +4,7 @@ import asyncio
 import base64
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from msgspec import Struct
@@ -64,7 +65,7 @@ class Skills:
             return edits.upsert(package, digest, promote=upload.promote) if upsert else edits.create(package, digest)
 
         done, warnings = await self._publish(project, upload, edit)
-        fields = asdict(done.skill) | {"warnings": warnings}
+        fields: dict[str, Any] = asdict(done.skill) | {"warnings": warnings}
         if upload.dry_run and done.version.version == "1" and not done.unchanged:
             fields["id"] = UNSAVED_ID
         return UploadedSkill(**fields, unchanged=done.unchanged, dry_run=upload.dry_run)
@@ -79,7 +80,7 @@ class Skills:
         if done.version.name != before.name:
             message = f"This version is named '{done.version.name}': as the default, it renames '{before.name}'."
             warnings.append(Notice(code="name_changed", path=done.version.manifest, message=message))
-        fields = asdict(done.version) | {"warnings": warnings}
+        fields: dict[str, Any] = asdict(done.version) | {"warnings": warnings}
         return UploadedVersion(**fields, unchanged=done.unchanged, dry_run=upload.dry_run)
 
     async def _publish(

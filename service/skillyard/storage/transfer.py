@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import secrets
-import shutil
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, closing
@@ -51,7 +50,8 @@ async def copy_blobs(source: Storage, target: Storage, listed_in: Storage, on_bl
         try:
             with disk_errors():
                 with closing(reader), spool.open("wb") as file:
-                    shutil.copyfileobj(reader, file, CHUNK_BYTES)
+                    while chunk := reader.read(CHUNK_BYTES):
+                        file.write(chunk)
                 whole = describe(spool).digest == digest
             if whole:  # A damaged blob stays behind, and the check that follows names it.
                 target.blobs.store.put(project, digest, spool)
