@@ -150,4 +150,4 @@ def _repeated(db: sa.Connection, attempt: Attempt) -> Claim | None:
 
 
 def _claim(row: sa.Row[*tuple[Any, ...]]) -> Claim:
-    return msgspec.convert(row._asdict(), Claim)
+    return msgspec.convert(row, Claim, from_attributes=True)

@@ -110,11 +110,11 @@ class Computer:
         ran = [body for body in bodies if isinstance(body, events.ShellRan)]
         started = bodies[0].created_at if isinstance(bodies[0], events.ResponseStarted) else time.time()
         loose_ends = any(body.status != "completed" for body in ran) or self._cut_off()
-        present = await workspace.files() if listed or loose_ends else []
+        present = await workspace.files() if loose_ends else []
         late = [
             Artifact(path=file.path, digest=file.digest, bytes=file.bytes, container_id=workspace.id, file_id=file.id)
             for file in present
-            if loose_ends and file.source == "assistant" and file.created_at >= started
+            if file.source == "assistant" and file.created_at >= started
             if file.path not in listed or listed[file.path].digest != file.digest
         ]
         jobs = await workspace.jobs() if any(body.status == "yielded" for body in ran) else []
@@ -122,7 +122,6 @@ class Computer:
             container_id=workspace.id,
             snapshot=snapshot,
             artifacts=late,
-            removed=sorted(listed.keys() - {file.path for file in present}),
             warnings=[Notice(code="job_running", message=f"The job {job} is still running.") for job in jobs],
             blobs=sorted({artifact.digest for artifact in late}),
             trees=[snapshot],

@@ -171,7 +171,7 @@ def artifacts_of(bodies: Iterable[Body]) -> list[Artifact]:
     for body in bodies:
         if isinstance(body, events.ShellRan | events.WorkspaceClosed):
             latest |= {artifact.path: artifact for artifact in body.artifacts}
-        if isinstance(body, events.WorkspaceClosed):
+        if isinstance(body, events.ShellRan):
             for path in body.removed:
                 latest.pop(path, None)
     return sorted(latest.values(), key=lambda artifact: artifact.path)

@@ -181,6 +181,7 @@ class HostedShell(HostedTool):
             status=ran.status,
             output=full,
             artifacts=ran.artifacts,
+            removed=ran.removed,
             snapshot=ran.snapshot,
             duration_ms=ran.duration_ms,
             warnings=ran.warnings,

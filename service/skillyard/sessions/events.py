@@ -255,23 +255,19 @@ class ShellRan(Body, frozen=True, kw_only=True):
     status: Literal["completed", "yielded", "interrupted"]
     output: list[FullOutput]
     artifacts: list[Artifact] = []
+    removed: list[str] = []
     snapshot: str
     duration_ms: int
     warnings: list[Notice] = []
 
 
 class WorkspaceClosed(Body, frozen=True, kw_only=True):
-    """The container at the end of the response.
-
-    `artifacts` are files that no result has listed: those of jobs and of calls that were cut off. `removed` are the
-    paths of this response's artifacts that are no longer there.
-    """
+    """The container at the end of the response. `artifacts` are those of jobs, and of calls that were cut off."""
 
     kind = "workspace.closed"
     container_id: str
     snapshot: str
     artifacts: list[Artifact] = []
-    removed: list[str] = []
     warnings: list[Notice] = []
 
 

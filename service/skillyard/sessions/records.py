@@ -31,7 +31,17 @@ class Session(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, row: sa.Row[*tuple[Any, ...]]) -> "Session":
-        return msgspec.convert({**row._asdict(), "metadata": msgspec.json.decode(row.metadata)}, cls)
+        return cls(
+            id=row.id,
+            key_id=row.key_id,
+            created_at=row.created_at,
+            updated_at=row.updated_at,
+            retention_seconds=row.retention_seconds,
+            expires_at=row.expires_at,
+            imported=row.imported,
+            head=row.head,
+            metadata=msgspec.json.decode(row.metadata),
+        )
 
 
 class StoredResponse(Struct, frozen=True, kw_only=True):
@@ -51,7 +61,7 @@ class StoredResponse(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, row: sa.Row[*tuple[Any, ...]]) -> "StoredResponse":
-        return msgspec.convert(row._asdict(), cls)
+        return msgspec.convert(row, cls, from_attributes=True)
 
 
 class SessionFilter(Struct, frozen=True, kw_only=True):
