@@ -64,8 +64,12 @@ async def test_only_loopback_is_up_and_there_is_no_route(box):
 async def test_commands_have_no_privileges(box):
     status = dict(line.split(":", 1) for line in (await box.out("cat /proc/self/status")).splitlines())
     assert "0" not in [*status["Uid"].split(), *status["Gid"].split(), *status["Groups"].split()]
-    assert [int(status[name], 16) for name in ("CapPrm", "CapEff", "CapAmb")] == [0, 0, 0]
+    assert [int(status[name], 16) for name in ("CapInh", "CapPrm", "CapEff", "CapAmb")] == [0] * 4
     assert (int(status["NoNewPrivs"]), int(status["Seccomp"])) == (1, 2)
+
+
+async def test_the_guest_has_no_capabilities_either(box):
+    assert (await box.out("grep -E '^Cap(Prm|Eff)' /proc/1/status")).split()[1::2] == ["0" * 16] * 2
 
 
 async def test_commands_inherit_no_descriptor(box):
@@ -112,7 +116,11 @@ async def test_ordinary_programs_pass_the_filter(box):
 
 
 async def test_no_signal_ends_or_stops_the_guest(box):
-    await box.python("import os\nfor number in range(1, 65): os.kill(1, number)")
+    ran = await box.python(
+        "import os, signal\n"
+        "for number in range(1, 65): os.kill(1, number); signal.pidfd_send_signal(os.open('/proc/1', 0), number)"
+    )
+    assert ran.exit.code == 0
     assert await box.out("echo alive") == "alive"
 
 

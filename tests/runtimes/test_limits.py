@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from skillyard_workers.channel.errors import Refused
+from skillyard_workers.channel.messages import File
 from tests.rigs.sandboxes import SMALL
 
 pytestmark = pytest.mark.anyio
@@ -23,6 +24,16 @@ async def test_a_memory_hog_is_named_and_the_container_lives(box):
     ran = await box.python("hoard = [b'x' * (8 << 20) for _ in range(50)]")
     assert (ran.exit.code != 0, ran.exit.cause) == (True, "memory")
     await box.out(f"kill {earlier}")
+
+
+async def test_memory_is_counted_over_all_processes(box):
+    hog = "python3 -c \"import time; hoard = b'x' * (70 << 20); time.sleep(30)\""
+    assert (await box.sh(f"for i in 1 2 3 4; do {hog} & done; wait -n; kill $(jobs -p); exit 1")).exit.cause == "memory"
+
+
+async def test_a_tree_of_forks_is_ended_whole(box):
+    ran = await box.sh("f() { if (($1)); then f $(($1 - 1)) & f $(($1 - 1)) & fi; sleep 30; }; f 6")
+    assert (ran.exit.cause, await box.processes(0)) == ("processes", 0)
 
 
 async def test_too_many_forks_are_named_and_ended(box):
@@ -70,6 +81,12 @@ async def test_an_upload_beyond_the_disk_is_refused_whole(box):
         await box.guest.write("/mnt/data/big", bytes(100 << 20))
     assert refusal.value.reason == "disk_full"
     assert await box.out("echo fits > small; ls -A") == "small"
+
+
+async def test_a_tree_above_the_limit_can_be_restored_and_thinned(box):
+    await box.guest.restore("/mnt/data", [File("big", bytes(70 << 20)), File("small", b"kept")])
+    await box.sh("true")
+    assert await box.out("rm big; cat small") == "kept"
 
 
 async def test_endless_output_is_cut_and_named(box):

@@ -31,6 +31,9 @@ from skillyard_workers.guest import wire
 
 Entries = Iterable[Entry] | AsyncIterable[Entry]
 
+_RESTORE_FACTOR = 2
+_OVERSHOOT_BYTES = 1 << 30
+
 
 class Guest:
     def __init__(self, channel: Channel, max_bytes: int) -> None:
@@ -117,7 +120,8 @@ class Guest:
         root, _, relative = path.partition("/")
         if root:
             raise Refused("invalid", "The path is not absolute.")
-        await self.restore("/", [File(relative, content, executable)], known=known)
+        with self._channel.open("restore", root=b"/", known=known, limited=True) as stream:
+            await _send_entries(stream, [File(relative, content, executable)])
 
     async def delete(self, path: str) -> None:
         """Removes the file, link or whole folder at an absolute path. The next capture reports it."""
@@ -125,8 +129,13 @@ class Guest:
             await stream.result(bool)
 
     async def restore(self, root: str, entries: Entries, *, known: bool = True) -> None:
-        """Writes entries below `root`, replacing files and links of the same path. Missing folders are made."""
-        with self._channel.open("restore", root=to_bytes(root), known=known) as stream:
+        """Writes entries below `root`, replacing files and links of the same path. Missing folders are made.
+
+        A tree may be above the disk limit, so that a container which overshot it can wake and make room.
+        """
+        with self._channel.open("restore", root=to_bytes(root), known=known, limited=False) as stream:
+            # Hard links and holes are stored expanded, so a small container can have made a vast tree.
+            stream.allowance = _RESTORE_FACTOR * self._max_bytes + _OVERSHOOT_BYTES
             await _send_entries(stream, entries)
 
     async def replace_skills(self, keep: Iterable[str], entries: Entries) -> None:

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 # A guest that owes an answer and sends nothing for this long has stalled.
 PATIENCE_SECONDS = 300.0
+_MAX_BACKLOG = 4 * wire.WINDOW
 
 
 class _Failure(msgspec.Struct):
@@ -29,6 +30,7 @@ class _Failure(msgspec.Struct):
 class Channel:
     def __init__(self, transport: ByteStream) -> None:
         self.lost: str | None = None
+        self.backlog = 0
         self._transport = transport
         self._streams: dict[int, Stream] = {}
         self._ids = count(1)
@@ -48,9 +50,10 @@ class Channel:
         return stream
 
     def post(self, kind: int, stream_id: int, payload: bytes = b"") -> None:
-        """Queues a frame without waiting; the streams' windows bound the queue."""
+        """Queues a frame without waiting."""
         if not self.lost:
             self._outbox.append(frame(kind, stream_id, payload))
+            self.backlog += len(self._outbox[-1])
             self._posted.set()
 
     def abandon(self, why: str) -> GuestLost:
@@ -98,8 +101,12 @@ class Channel:
             with suppress(OSError):
                 while await self._posted.wait():
                     self._posted.clear()
-                    batch, self._outbox = self._outbox, []
-                    await self._transport.send(b"".join(batch))
+                    batch, self._outbox = b"".join(self._outbox), []
+                    await self._transport.send(batch)
+                    if self.backlog > _MAX_BACKLOG:
+                        for stream in self._streams.values():
+                            stream.wake()
+                    self.backlog -= len(batch)
         finally:
             self.abandon("The sandbox has ended.")
 
@@ -109,6 +116,7 @@ class Stream:
 
     def __init__(self, channel: Channel, stream_id: int, forget: Callable[[], object]) -> None:
         self.patience: float | None = PATIENCE_SECONDS
+        self.allowance = float("inf")
         self.finished = False
         self._channel = channel
         self._id = stream_id
@@ -182,7 +190,11 @@ class Stream:
     async def send(self, kind: int, payload: bytes = b"") -> bool:
         """False once the stream has finished; `receive` then tells why."""
         cost = len(payload) + wire.FRAME_COST
-        while self._may_send < cost and not self.finished:
+        self.allowance -= cost
+        if self.allowance < 0:
+            raise Refused("disk_full", "The files are far larger than the container's disk.")
+        # Credit alone would let a guest that grants it without reading fill the host's memory.
+        while (self._may_send < cost or self._channel.backlog > _MAX_BACKLOG) and not self.finished:
             await self._wait(self._writable)
         if self.finished:
             return False

@@ -23,6 +23,7 @@ async def capture(container: Container, stream: Stream, root: str, exclude: list
     index = container.indexes[root]
     index.exclude = ["/" + os.fsdecode(path) for path in exclude]
     sent = await _Capture(container, index, stream, max_bytes).send_changes()
+    index.drop_scan()
     await stream.send(wire.END)
     # The host answers once it has committed, or else cancels.
     await stream.receive()
@@ -89,9 +90,6 @@ class _Capture:
             await self._note("special", path)
             return True
         try:
-            if not info.st_mode & stat.S_IRUSR:
-                # Lending the permission has moved the change time.
-                self._container.writes += 1
             return await self._send_file(fd, path) and not self._is_mapped(info.st_ino)
         finally:
             os.close(fd)

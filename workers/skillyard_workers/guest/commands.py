@@ -8,7 +8,7 @@ from time import monotonic
 from . import layout, processes, wire
 from .container import Container
 from .execution import Execution, launch
-from .folders import write_all
+from .folders import create, open_file
 from .jobs import Jobs
 from .loop import Pause
 from .streams import Refusal, Stream
@@ -42,8 +42,10 @@ class Commands:
         extra = []
         try:
             if len(script) > _LONGEST_ARGUMENT:
-                extra.append(os.memfd_create("command"))
-                write_all(extra[0], script)
+                path = f"{layout.SERVICE}/command-{os.urandom(8).hex()}"
+                create(path, script)
+                extra.append(open_file(path))
+                os.unlink(path)
                 argv[2] = 'eval "$(</dev/fd/3)" 3<&-'
             if disk.full:
                 # Files can be read and removed, but cannot grow.
@@ -88,6 +90,8 @@ class Commands:
         except OSError:
             # The command has run, and its result must not be lost. The capture will tell what is wrong.
             changed = True
+        if not changed:
+            index.drop_scan()
         return {**outcome, "changed": changed, "background": self._container.processes.any_alive()}
 
 

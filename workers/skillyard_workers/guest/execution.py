@@ -21,6 +21,11 @@ _LARGEST_PIPE = 1 << 20
 # Under rlimits the kernel counts nothing, and the last words of a program that failed are the only evidence.
 _OUT_OF_MEMORY = (b"MemoryError", b"annot allocate", b"ut of memory", b"memory exhausted", b"bad_alloc")
 
+# The pipes that background processes still hold. Beyond the bound the oldest is closed, so that commands cannot use
+# up the guest's descriptors.
+_draining: dict[int, Task] = {}
+_MAX_DRAINING = 1024
+
 
 class Execution:
     def __init__(
@@ -63,7 +68,10 @@ class Execution:
 
     def release(self) -> None:
         for fd in self.pipes:
-            Task(_discard(fd))
+            _draining[fd] = Task(_discard(fd))
+            _draining[fd].step()
+        while len(_draining) > _MAX_DRAINING:
+            next(iter(_draining.values())).cancel()
         self.pipes = {}
 
     def end(self) -> None:
@@ -96,7 +104,7 @@ class Execution:
             return "processes"
         if overflowed or (failed and (watchdog.disk.full or watchdog.disk.exhausted())):
             return "disk"
-        if failed and watchdog.memory_by_rlimit and any(words in self._last_words for words in _OUT_OF_MEMORY):
+        if failed and watchdog.memory_rlimit and any(words in self._last_words for words in _OUT_OF_MEMORY):
             return "memory"
         return None
 
@@ -153,6 +161,9 @@ def _read(fd: int, size: int) -> bytes | None:
 
 async def _discard(fd: int) -> None:
     """Keeps a pipe flowing, so that a background process neither blocks nor dies of SIGPIPE."""
-    while _read(fd, _CHUNK) != b"":
-        await Pause([fd])
-    os.close(fd)
+    try:
+        while _read(fd, _CHUNK) != b"":
+            await Pause([fd])
+    finally:
+        del _draining[fd]
+        os.close(fd)

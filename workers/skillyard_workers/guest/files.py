@@ -41,9 +41,9 @@ async def delete(container: Container, _: Stream, path: bytes) -> object:
     return True
 
 
-async def restore(container: Container, stream: Stream, root: bytes, known: bool) -> object:
+async def restore(container: Container, stream: Stream, root: bytes, known: bool, limited: bool) -> object:
     started = (container.processes.any_alive(), container.processes.started)
-    written = await _Writer(container, _AsCommands()).write_entries(stream, os.fsdecode(root).rstrip("/"))
+    written = await _Writer(container, _AsCommands(), limited).write_entries(stream, os.fsdecode(root).rstrip("/"))
     if known and written:
         await settle(max(changed_ns for _, _, changed_ns in written))
         # A process could have changed a file within the clock tick of its writing.
@@ -62,7 +62,7 @@ async def skills(container: Container, stream: Stream, keep: list[bytes]) -> obj
                     remove(name, folder)
         finally:
             os.close(folder)
-    await _Writer(container, AsGuest()).write_entries(stream, layout.SKILLS)
+    await _Writer(container, AsGuest(), limited=False).write_entries(stream, layout.SKILLS)
     return True
 
 
@@ -75,10 +75,10 @@ class _AsCommands:
 
 
 class _Writer:
-    def __init__(self, container: Container, owner: AsGuest | _AsCommands) -> None:
+    def __init__(self, container: Container, owner: AsGuest | _AsCommands, limited: bool) -> None:
         self._container = container
         self._owner = owner
-        self._counted = isinstance(owner, _AsCommands)
+        self._limited = limited
         self._unchecked_bytes = 0
 
     async def write_entries(self, stream: Stream, root: str) -> list[tuple[str, int, int]]:
@@ -136,7 +136,7 @@ class _Writer:
 
     async def _check_room(self, size: int) -> None:
         self._unchecked_bytes += size
-        if self._counted and self._unchecked_bytes > 1 << 20:
+        if self._limited and self._unchecked_bytes > 1 << 20:
             self._unchecked_bytes = 0
             disk = self._container.watchdog.disk
             if await disk.overflowed():

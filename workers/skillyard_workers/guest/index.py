@@ -82,6 +82,10 @@ class Index:
         self._latest = (key, tree)
         return tree
 
+    def drop_scan(self) -> None:
+        """Frees the last scan once no capture is about to use it."""
+        self._latest = None
+
     def differences(self, tree: Tree) -> list[tuple[str, int | None]]:
         """Each path that differs, with its stamp or None if it is gone. A folder comes before its content."""
         found: list[tuple[str, int | None]] = []

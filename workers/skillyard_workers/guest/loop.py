@@ -25,7 +25,7 @@ class Pause:
 
 
 class Task:
-    current: Task
+    current: Task | None = None
 
     def __init__(self, coroutine: Coroutine[Pause, None, None]) -> None:
         self._coroutine = coroutine
@@ -41,11 +41,14 @@ class Task:
             self._coroutine.close()
 
     def step(self) -> None:
-        Task.current = self
+        """Runs the task until it next suspends. One task may step another."""
+        outer, Task.current = Task.current, self
         try:
             _tasks[self] = self._coroutine.send(None)
         except StopIteration:
             del _tasks[self]
+        finally:
+            Task.current = outer
 
 
 async def sleep(seconds: float) -> None:

@@ -20,6 +20,14 @@ else:
     import _signal as signal
 
 _RLIMIT_LOCKS = 10
+_FIRST_TAG = 1 << 62
+
+try:
+    resource.setrlimit(_RLIMIT_LOCKS, resource.getrlimit(_RLIMIT_LOCKS))
+    _TAG = _RLIMIT_LOCKS
+except (ValueError, OSError):
+    # gVisor lets few limits be set. As a file size, a tag is never reached.
+    _TAG = resource.RLIMIT_FSIZE
 
 
 class Process:
@@ -38,7 +46,7 @@ class Processes:
         # Opened before the guest turns non-dumpable, which hands its /proc files to root.
         self._oom_score = os.open("/proc/self/oom_score_adj", os.O_RDWR)
         self._own_score = os.read(self._oom_score, 16)
-        self._untagged = resource.getrlimit(_RLIMIT_LOCKS)
+        self._untagged = resource.getrlimit(_TAG)
 
     async def reap_forever(self) -> None:
         wakeups, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -63,14 +71,15 @@ class Processes:
             process = self.running.pop(pid, None)
             if process:
                 process.code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-                process.watcher.wake()
+                if process.watcher:
+                    process.watcher.wake()
 
     def spawn(self, argv: Sequence[str | bytes], env: Mapping[bytes, bytes], fds: Sequence[int]) -> Process:
         """`fds` become the child's descriptors 0, 1, 2 and so on."""
         self.started += 1
-        tag = (1 << 20) + self.started
+        tag = _FIRST_TAG + self.started
         # The child inherits both: its tag, and the first place in the queue of the out-of-memory killer.
-        resource.setrlimit(_RLIMIT_LOCKS, (tag, self._untagged[1]))
+        resource.setrlimit(_TAG, (tag, self._untagged[1]))
         os.pwrite(self._oom_score, b"1000", 0)
         try:
             pid = os.posix_spawn(
@@ -83,7 +92,7 @@ class Processes:
             )
         finally:
             os.pwrite(self._oom_score, self._own_score, 0)
-            resource.setrlimit(_RLIMIT_LOCKS, self._untagged)
+            resource.setrlimit(_TAG, self._untagged)
         self.running[pid] = Process(pid, tag)
         return self.running[pid]
 
@@ -114,7 +123,7 @@ def by_tag() -> dict[int, list[int]]:
     groups: dict[int, list[int]] = {}
     for pid in pids():
         try:
-            tag = resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+            tag = resource.prlimit(pid, _TAG)[0]
         except OSError:
             continue
         groups.setdefault(tag, []).append(pid)
@@ -127,6 +136,15 @@ def entries(pid: int, folder: str) -> list[str]:
         return [f"/proc/{pid}/{folder}/{name}" for name in os.listdir(f"/proc/{pid}/{folder}")]
     except OSError:
         return []
+
+
+def kilobytes(pid: int, file: str, field: bytes) -> int:
+    """A field of a file such as /proc/PID/status; 0 for a process that has ended or hides it."""
+    try:
+        with open(f"/proc/{pid}/{file}", "rb") as lines:
+            return sum(int(line.split()[1]) for line in lines if line.startswith(field))
+    except OSError:
+        return 0
 
 
 def _signal_all(targets: set[int], number: int) -> None:

@@ -34,7 +34,7 @@ class Watchdog:
             b"oom_kill", "/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"
         )
         self.refused_forks = Counter(b"max", "/sys/fs/cgroup/pids.events", "/sys/fs/cgroup/pids/pids.events")
-        self.memory_by_rlimit = "RLIMIT_DATA" in rlimits
+        self.memory_rlimit = rlimits.get("RLIMIT_DATA")
         self._table = table
         self._max_processes = max_processes
         self._counts_forks = self.refused_forks.fd is not None and "RLIMIT_NPROC" not in rlimits
@@ -44,7 +44,7 @@ class Watchdog:
             hard = resource.getrlimit(getattr(resource, name))[1]
             value = value if hard == resource.RLIM_INFINITY else min(value, hard)
             resource.setrlimit(getattr(resource, name), (value, value))
-        # Each background job keeps two of the guest's descriptors.
+        # Connections and the pipes of background processes take the guest's descriptors.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 16384), hard))
 
@@ -70,11 +70,31 @@ class Watchdog:
     async def _watch(self) -> None:
         while True:
             await sleep(_TICK_SECONDS if self._table.running else _BACKGROUND_TICK_SECONDS)
-            self.thin_crowd()
-            if await self.disk.overflowed(routine=True):
-                # Commands under way are the likely writers. If the growth goes on, the next round finds none.
-                for tag in [process.tag for process in self._table.running.values()] or list(processes.by_tag()):
-                    self._table.end(tag, "disk")
+            try:
+                self.thin_crowd()
+                self._check_memory()
+                await self._check_disk()
+            except (OSError, MemoryError):
+                # The container is at its tightest just when the watchdog is needed. The next round may have room.
+                continue
             if not self._table.any_alive():
                 release_memory()
                 await Pause()
+
+    def _check_memory(self) -> None:
+        """An rlimit holds each process by itself, so their sum is watched here."""
+        if not self.memory_rlimit:
+            return
+        groups = processes.by_tag()
+        # The first count is quick, but has each shared page once for every process that maps it.
+        for file, field in (("status", b"VmRSS:"), ("smaps_rollup", b"Pss:")):
+            sizes = {tag: sum(processes.kilobytes(pid, file, field) for pid in pids) for tag, pids in groups.items()}
+            if sum(sizes.values()) * 1024 <= self.memory_rlimit:
+                return
+        self._table.end(max(sizes, key=sizes.__getitem__), "memory")
+
+    async def _check_disk(self) -> None:
+        if await self.disk.overflowed(routine=True):
+            # Commands under way are the likely writers. If the growth goes on, the next round finds none.
+            for tag in [process.tag for process in self._table.running.values()] or list(processes.by_tag()):
+                self._table.end(tag, "disk")

@@ -1,6 +1,7 @@
 """A running sandbox, whichever runtime made it."""
 
 import asyncio
+import math
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -94,6 +95,8 @@ async def boot(runtime: Runtime, spec: Spec, loader: Loader) -> Sandbox:
 
 
 async def _set_up(channel: Channel, spec: Spec, started: Started, machine: str) -> None:
+    # Numeric libraries would start a thread for each core of the host, which a large one has too many of.
+    threads = {"OMP_NUM_THREADS": str(math.ceil(spec.limits.cpus))}
     rlimits = {}
     if started.enforcement.memory == "rlimit":
         rlimits["RLIMIT_DATA"] = spec.limits.memory_bytes
@@ -107,7 +110,7 @@ async def _set_up(channel: Channel, spec: Spec, started: Started, machine: str) 
         rlimits=rlimits,
         max_processes=spec.limits.processes,
         disk_bytes=spec.limits.disk_bytes,
-        env={**_DEFAULTS, **dict(spec.image.env), **dict(started.env), **_IDENTITY},
+        env={**_DEFAULTS, **threads, **dict(spec.image.env), **dict(started.env), **_IDENTITY},
         programs=programs(),
     ) as stream:
         await stream.result(bool)

@@ -10,7 +10,8 @@ _SETTINGS = (
         "kernel/apparmor_restrict_unprivileged_userns",
         "1",
         "AppArmor keeps user namespaces from programs without a profile, as on Ubuntu 24.04. Copy "
-        "deploy/apparmor/bwrap to /etc/apparmor.d/ and run `sudo apparmor_parser -r /etc/apparmor.d/bwrap`.",
+        "deploy/apparmor/skillyard-bwrap to /etc/apparmor.d/ and run "
+        "`sudo apparmor_parser -r /etc/apparmor.d/skillyard-bwrap`.",
     ),
     (
         "kernel/unprivileged_userns_clone",

@@ -159,10 +159,14 @@ class _Attachment:
         data = b""
         with suppress(ConnectionError):
             data = await self._reader.read(wire.WINDOW)
-        if not data and not self._greeted:
-            raise CannotIsolate(explain(self._log.read_text(errors="replace")))
-        if not data and (last_words := self._log.read_text(errors="replace")[-2000:]):
-            log.error("A guest failed: %s", last_words)
+        if not data:
+            last_words = ""
+            with suppress(OSError):
+                last_words = self._log.read_text(errors="replace")[-2000:]
+            if not self._greeted:
+                raise CannotIsolate(explain(last_words))
+            if last_words:
+                log.error("A guest failed: %s", last_words)
         self._greeted = True
         return data
 
