@@ -18,7 +18,7 @@ class _Note(Struct):
     path: Annotated[bytes, Meta(max_length=4096)]
     size: Annotated[int, Meta(ge=0)] = 0
     executable: bool = False
-    target: Annotated[bytes, Meta(max_length=4096)] = b""
+    target: Annotated[bytes, Meta(max_length=4095)] = b""
 
 
 class Changes:

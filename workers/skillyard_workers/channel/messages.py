@@ -40,6 +40,10 @@ class Exit(Struct, frozen=True, kw_only=True):
     background: bool = False
     """Whether any other process was alive in the container as the command ended."""
 
+    def __post_init__(self) -> None:
+        if (self.outcome == "exit") != (self.code is not None) or (self.outcome == "job") != (self.job is not None):
+            raise ValueError("The outcome and its number do not belong together.")
+
 
 class File(Struct, frozen=True):
     path: str

@@ -29,7 +29,7 @@ _PRIORITIES = {"setpriority": 0, "ioprio_set": 1}
 _NAMESPACE_MAKERS = ("clone", "unshare")
 
 _NEW_NAMESPACES = 0x7E020000
-_SOCKET_FAMILIES = (1, 2, 10, 16)  # Unix, IPv4, IPv6, netlink. AF_VSOCK, for one, ignores network namespaces.
+_FAMILIES = (1, 2, 10, 16)  # Unix, IPv4, IPv6, netlink. AF_VSOCK, for one, ignores network namespaces.
 _RESERVE_SPACE = (0x40305828, 0x4030582A, 0x40305839)  # FS_IOC_RESVSP, RESVSP64 and ZERO_RANGE: fallocate as ioctls
 _X32 = 0x40000000
 
@@ -85,9 +85,7 @@ def program(machine: str) -> bytes:
         *(on(call, _argument(0), _when(_IF_EQUAL, 1, _fail(0)), _ALLOW) for call in _SIGNALS),
         *(on(call, _argument(0), _unless(one, _DENY), _argument(1), deny_pid_1) for call, one in _PRIORITIES.items()),
         *(on(call, _argument(0), _when(_IF_ANY_BIT, _NEW_NAMESPACES, _DENY), _ALLOW) for call in _NAMESPACE_MAKERS),
-        on(
-            "socket", _argument(0), *(_when(_IF_EQUAL, each, _ALLOW) for each in _SOCKET_FAMILIES), _fail(_EAFNOSUPPORT)
-        ),
+        on("socket", _argument(0), *(_when(_IF_EQUAL, each, _ALLOW) for each in _FAMILIES), _fail(_EAFNOSUPPORT)),
         # Reserving space would fill a disk faster than any watchdog looks. The C library falls back to writing.
         on("fallocate", _fail(_EOPNOTSUPP)),
         on("ioctl", _argument(1), *(_when(_IF_EQUAL, each, _fail(_EOPNOTSUPP)) for each in _RESERVE_SPACE), _ALLOW),
