@@ -106,13 +106,16 @@ async def test_the_cpu_share_holds(start):
     assert box.sandbox.enforcement.cpus == "none" or time.monotonic() - began > 0.7
 
 
-async def test_an_idle_guest_stays_small(start):
-    box = await start()
+async def test_an_idle_guest_stays_small(tmp_path):
+    pool = Sandboxes(BubblewrapRuntime(tmp_path), Spec())
+    await pool.acquire()  # The first guest of an image compiles the code for all later ones, and is larger for it.
+    box = Box(await pool.acquire())
     await box.out("head -c 20M /dev/urandom > f; cat f > /dev/null")
     await box.capture()
     await asyncio.sleep(0.8)
     guest = guest_of(box)
     anonymous = next(line for line in Path(f"/proc/{guest.pid}/status").read_text().splitlines() if "RssAnon" in line)
+    await pool.aclose()
     assert int(anonymous.split()[1]) < 5 << 10
 
 

@@ -87,7 +87,7 @@ class Processes:
                 list(argv),
                 env,
                 file_actions=[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(fds)],
-                setsid=True,
+                setpgroup=0,
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
             )
         finally:
