@@ -76,15 +76,20 @@ def made(result):
     return [artifact["path"].removeprefix("/mnt/data/") for artifact in result["artifacts"]]
 
 
+def until(path):
+    """A command that waits for a file."""
+    return f"until [ -e {path} ]; do sleep 0.02; done"
+
+
+def processes_named(name):
+    """The host's view of what a command started with `exec -a NAME`."""
+    import psutil
+
+    return [process for process in psutil.process_iter(["cmdline"]) if (process.info["cmdline"] or [""])[0] == name]
+
+
 def refusal(reply):
     return reply.status_code, reply.json()["error"]["code"]
-
-
-@pytest.fixture
-def box(api):
-    box = Box.create(api)
-    yield box
-    api.http.delete(box.path)
 
 
 def traces_of(marker, server):

@@ -3,10 +3,8 @@ import re
 
 import pytest
 
-from tests.rigs.containers import made, refusal
+from tests.rigs.containers import made, refusal, until
 from tests.rigs.service import eventually
-
-WAIT = "until [ -e {0} ]; do sleep 0.02; done"
 
 
 def test_commands_run_in_order_and_go_on_after_a_failure(box):
@@ -42,8 +40,8 @@ def test_each_command_is_a_fresh_shell_with_no_input(box):
 
 def test_parallel_commands_meet_and_keep_their_order(box):
     result = box.exec(
-        f"touch /tmp/a; {WAIT.format('/tmp/b')}; echo first",
-        f"touch /tmp/b; {WAIT.format('/tmp/a')}; echo second",
+        f"touch /tmp/a; {until('/tmp/b')}; echo first",
+        f"touch /tmp/b; {until('/tmp/a')}; echo second",
         parallel=True,
         timeout_ms=30_000,
     )
@@ -66,7 +64,7 @@ def test_a_server_started_by_one_command_answers_the_next(box):
     serve = (
         "import socket; s = socket.create_server(('127.0.0.1', 8000)); open('/tmp/up', 'w'); s.accept()[0].send(b'hi')"
     )
-    box.run(f'python3 -c "{serve}" & {WAIT.format("/tmp/up")}')
+    box.run(f'python3 -c "{serve}" & {until("/tmp/up")}')
 
     assert box.run("cat < /dev/tcp/127.0.0.1/8000") == "hi"
 
@@ -96,7 +94,7 @@ def test_only_invalid_bytes_are_replaced(box):
 
 
 def test_output_streams_while_the_command_runs(box):
-    with box.stream(f"echo early; {WAIT.format('go')}; echo late >&2; echo x > made.txt") as events:
+    with box.stream(f"echo early; {until('go')}; echo late >&2; echo x > made.txt") as events:
         assert next(events) == {"type": "exec.output", "command_index": 0, "stream": "stdout", "text": "early\n"}
         box.put("go", b"")
         late, end = events
@@ -116,7 +114,7 @@ def test_hanging_up_ends_the_command_and_keeps_its_files(box):
 
 
 def test_a_command_that_yields_goes_on_as_a_job(box):
-    result = box.exec(f"{WAIT.format('/tmp/go')}; echo done | tee result.txt", "touch never", yield_ms=50)
+    result = box.exec(f"{until('/tmp/go')}; echo done | tee result.txt", "touch never", yield_ms=50)
 
     assert result["status"] == "yielded"
     assert [output["outcome"] for output in result["output"]] == [{"type": "timeout"}] * 2

@@ -63,6 +63,10 @@ class ShellResult(Struct, frozen=True, kw_only=True):
     duration_ms: int
     warnings: list[Notice]
 
+    @property
+    def output_digests(self) -> set[str]:
+        return {digest for each in self.output for digest in (each.stdout_digest, each.stderr_digest) if digest}
+
 
 class OutputDelta(Struct, frozen=True, kw_only=True):
     """Text that a command has just written. It never splits a character."""

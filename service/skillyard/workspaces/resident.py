@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from posixpath import basename
@@ -53,7 +53,7 @@ class Commit:
     def log(self, type: str, body: object) -> None:
         self.also(lambda db: logs.record(db, self._project, self._id, type, body))
 
-    def hold(self, *, trees: Sequence[str] = (), blobs: Sequence[str] = ()) -> None:
+    def hold(self, *, trees: Collection[str] = (), blobs: Collection[str] = ()) -> None:
         """Keep these until the container is erased."""
         self.also(lambda db: refs.hold(db, self._project, self._id, trees=trees, blobs=blobs))
 

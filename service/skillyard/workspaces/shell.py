@@ -144,7 +144,6 @@ class _Execution:
         resident.touch()
         async with resident.saving(*areas) as (commit, pins):
             output = [await attempt.output(pins) for attempt in self._attempts]
-            commit.hold(blobs=[d for each in output for d in (each.stdout_digest, each.stderr_digest) if d])
             changed = dict(changed)
             commit.revision.credit(changed)
             made = [file for _, file in sorted(changed.items()) if file]
@@ -163,6 +162,7 @@ class _Execution:
                 duration_ms=int((time.monotonic() - self._started) * 1000),
                 warnings=warnings,
             )
+            commit.hold(blobs=result.output_digests)
             if self._call.id is None:
                 commit.log("exec.finished", events.ExecFinished(id=self._id, result=result))
             else:

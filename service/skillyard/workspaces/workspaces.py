@@ -1,27 +1,25 @@
 """Making, finding and erasing containers."""
 
 import time
+from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 
 import sqlalchemy as sa
 
-from skillyard.journal import logs
+from skillyard.errors import NotFound
 from skillyard.paging import PageRequest
 from skillyard.skills.registry import Skills
-from skillyard.storage import refs
-from skillyard.workspaces import operations, placing, schema
-from skillyard.workspaces.catalogue import compose
+from skillyard.workspaces import erasing, operations, placing
 from skillyard.workspaces.creation import Creation, NewContainer
 from skillyard.workspaces.host import Host
-from skillyard.workspaces.network.policy import CLOSED
 from skillyard.workspaces.records import Container
 from skillyard.workspaces.replica import Replica
 from skillyard.workspaces.residents import Residents
 from skillyard.workspaces.routing import Router
 from skillyard.workspaces.schema import containers
-from skillyard.workspaces.state import State, columns, find, usable
+from skillyard.workspaces.state import State, usable
 from skillyard.workspaces.tasks import uninterrupted
-from skillyard.workspaces.transfer import BLANK
 from skillyard.workspaces.workspace import Workspace
 
 __all__ = ["NewContainer", "Workspaces"]
@@ -74,16 +72,14 @@ class Workspaces:
 
     async def delete(self, project: str, container_id: str, *, purge: bool = True) -> None:
         """Without `purge` the bytes stay until the caller purges."""
-
-        def erase(db: sa.Connection) -> State:
-            state = find(db, project, container_id, lock=True)
-            _erase_contents(db, state)
-            db.execute(sa.delete(containers).where(containers.c.id == container_id))
-            return state
-
-        await self.router.discard(await self._catalog.write(erase))
+        await self.router.discard(await self._catalog.write(partial(erasing.erase, project, container_id)))
         if purge:
             await self.purge(project)
+
+    async def forget_calls(self, project: str, container_id: str, call_ids: Collection[str]) -> None:
+        """Drops these calls' results and full output, but not the files that they made. The caller purges."""
+        with suppress(NotFound):
+            await self._catalog.write(partial(erasing.forget_calls, project, container_id, call_ids))
 
     async def purge(self, project: str) -> None:
         """Removes what nothing names any more from the store, the skill cache and the catalog's files."""
@@ -103,7 +99,7 @@ class Workspaces:
             resident = self.residents.here.get(container_id)
             if resident and (resident.busy or not resident.state.expired):
                 continue
-            if state := await self._catalog.write(partial(_expire, container_id, due & ours)):
+            if state := await self._catalog.write(partial(erasing.expire, container_id, due & ours)):
                 await self.router.discard(state)
                 projects.add(project)
         if projects:
@@ -128,24 +124,3 @@ class Workspaces:
 
     async def _select(self, query: sa.Executable) -> list[Container]:
         return await self._catalog.read(lambda db: [State.of(row).describe() for row in db.execute(query)])
-
-
-def _expire(container_id: str, due: sa.ColumnElement[bool], db: sa.Connection) -> State | None:
-    this = containers.c.id == container_id
-    row = db.execute(sa.select(containers).where(this, due).with_for_update()).first()
-    if row is None:
-        return None
-    state = State.of(row)
-    _erase_contents(db, state)
-    emptied = {"snapshot": BLANK, "forked_from": None, "skills": compose([]), "network": CLOSED, "holder": None}
-    db.execute(
-        sa.update(containers).where(this).values(columns(emptied) | {"lifetime": None, "expired_at": state.expires_at})
-    )
-    return state
-
-
-def _erase_contents(db: sa.Connection, state: State) -> None:
-    for table in (schema.files, schema.snapshots, schema.calls):
-        db.execute(sa.delete(table).where(table.c.container_id == state.id))
-    logs.delete(db, state.project, state.id)
-    refs.release(db, state.project, state.id)

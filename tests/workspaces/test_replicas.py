@@ -1,0 +1,135 @@
+"""Two servers on one PostgreSQL database: either serves any container, and takes over when the other fails."""
+
+import secrets
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from tests.rigs.containers import Box, made, processes_named, refusal, until
+from tests.rigs.packages import skill_zip
+from tests.rigs.service import eventually
+
+pytestmark = pytest.mark.services
+
+LEASE_SECONDS = 5
+
+
+@pytest.fixture(scope="module")
+def pair(start_module_server, postgres):
+    settings = {"database_url": postgres.database(), "secret_key": secrets.token_hex(32)}
+    settings |= {"replica_lease_seconds": LEASE_SECONDS, "warm_containers": 0}
+    first = start_module_server(**settings)
+    return first, start_module_server(**settings, data_dir=first.data_dir, api_key=first.settings["api_key"])
+
+
+@pytest.fixture
+def ends(pair):
+    """One container, through the replica that holds it and through the other."""
+    near = Box.create(pair[0].api)
+    return near, near.through(pair[1].api)
+
+
+def test_every_operation_works_through_the_other_replica(ends):
+    near, far = ends
+    near.run("echo same sandbox > /tmp/proof")
+    far.api.post("/skills", files={"files": ("s.zip", skill_zip("demo", {"fact": "skill\n"}))})
+
+    far.api.post(f"{far.path}/skills", {"skills": [{"type": "skill_reference", "skill_id": "demo"}]})
+    file = far.put("in.csv", b"a\n1\n")
+    result = far.exec("cat /tmp/proof /skills/demo/fact in.csv | tee out.txt", "seq 99999")
+
+    assert result["output"][0]["stdout"] == "same sandbox\nskill\na\n1\n"
+    assert far.download(result["output"][1]["stdout_digest"]).endswith(b"\n99999\n")
+    assert made(result) == ["out.txt"]
+    assert far.snapshot() == near.snapshot()
+    far.api.delete(f"{far.path}/files/{file['id']}")
+    assert list(far.files()) == list(near.files()) == ["out.txt"]
+    assert refusal(far.api.http.post(f"{far.path}/files", files={"file": ("out.txt/a", b"")})) == (400, "path_in_use")
+
+
+def test_a_stream_and_its_cancellation_cross_replicas(ends):
+    _, far = ends
+    name = secrets.token_hex(8)
+
+    with far.stream(f"echo early; exec -a {name} sleep 99") as events:
+        assert next(events)["text"] == "early\n"
+        eventually(lambda: processes_named(name))
+
+    eventually(lambda: not processes_named(name))
+
+
+def test_a_silent_command_outlasts_the_lease(ends):
+    assert ends[1].run(f"sleep {LEASE_SECONDS + 1}; echo done") == "done\n"
+
+
+def test_deleting_through_the_other_replica_ends_the_sandbox(ends):
+    near, far = ends
+    name = secrets.token_hex(8)
+    near.run(f"(exec -a {name} sleep 99) &")
+    eventually(lambda: processes_named(name))
+
+    far.api.delete(far.path)
+
+    assert processes_named(name) == []
+    assert near.api.http.get(near.path).status_code == 404
+
+
+def test_only_a_replica_may_hand_over_an_operation(pair):
+    for token in ("", pair[0].settings["api_key"]):
+        reply = httpx.post(f"{pair[0].url}/internal/operations", headers={"authorization": f"Bearer {token}".strip()})
+        assert refusal(reply) == (401, "not_a_replica")
+
+
+def test_after_a_drain_the_container_wakes_once_with_nothing_lost(pair, ends):
+    near, far = ends
+    near.run("echo kept > ~/a")
+
+    pair[0].restart()
+
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda box: box.exec("echo >> /tmp/count; cat ~/a"), [near, far] * 3))
+    assert [(result["output"][0]["stdout"], result["warnings"]) for result in results] == [("kept\n", [])] * 6
+    assert far.run("wc -l < /tmp/count") == "6\n"
+
+
+def test_a_dead_replicas_container_is_taken_over_and_no_command_runs_twice(pair, ends):
+    near, far = ends
+    near.run("echo saved > saved.txt")
+
+    with ThreadPoolExecutor() as pool:
+        cut = pool.submit(far.api.http.post, f"{far.path}/exec", json={"commands": [f"echo ran >> log; {until('go')}"]})
+        eventually(lambda: "log" in near.files())
+        pair[0].kill()
+    try:
+        assert refusal(cut.result()) == (503, "container_interrupted")
+        assert cut.result().headers["x-should-retry"] == "false"
+        after = far.exec("cat saved.txt log")
+    finally:
+        pair[0].start()
+
+    assert after["output"][0]["stdout"] == "saved\nran\n"
+    assert [warning["code"] for warning in after["warnings"]] == ["container_restored"]
+
+
+def test_a_stalled_replica_is_fenced_out(pair, ends):
+    near, far = ends
+    name = secrets.token_hex(8)
+    near.run(f"(exec -a {name} sleep 99) &")
+
+    with ThreadPoolExecutor() as pool:
+        request = {"commands": ["echo > begun; sleep 2; echo stale > a.txt"]}
+        stale = pool.submit(near.api.http.post, f"{near.path}/exec", json=request)
+        eventually(lambda: "begun" in near.files())
+        pair[0].process.send_signal(signal.SIGSTOP)
+        try:
+            eventually(lambda: far.status == "sleeping", 60)
+            far.run("echo fresh > a.txt")
+        finally:
+            pair[0].process.send_signal(signal.SIGCONT)
+
+    assert refusal(stale.result()) == (503, "container_interrupted")
+    assert near.run("cat a.txt") == "fresh\n"
+    assert near.download(near.files()["a.txt"]["digest"]) == b"fresh\n"
+    eventually(lambda: not processes_named(name))
