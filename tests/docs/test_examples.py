@@ -1,0 +1,40 @@
+"""Runs the Python in the manual, as it is written there."""
+
+import re
+import subprocess
+import sys
+
+import openpyxl
+
+from skillyard import examples
+from tests.docs.references import ROOT
+from tests.rigs.model_server import shell
+from tests.rigs.service import clean_environment
+
+
+def run_example(page, folder, script, **env):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+    command = [sys.executable, "-c", code.replace('"qwen3"', repr(script.name))]
+    done = subprocess.run(command, cwd=folder, env=clean_environment() | env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_readmes_example_downloads_a_workbook(api, model_server, tmp_path):
+    (tmp_path / "service").symlink_to(ROOT / "service")
+    script = model_server.script(shell("/skills/sales-report/scripts/report.py sales.csv --out report.xlsx"), "Done.")
+    printed = run_example("README.md", tmp_path, script, OPENAI_BASE_URL=f"{api.url}/v1", OPENAI_API_KEY=api.key)
+    assert printed == "Done.\n"
+    assert any(sheet._charts for sheet in openpyxl.load_workbook(tmp_path / "report.xlsx"))
+
+
+def test_a_harness_with_its_own_loop_needs_only_the_load_step_and_exec(api, model_server, tmp_path):
+    api.cli("skills", "publish", examples.SKILLS / "sales-report")
+    script = model_server.script(shell("head -2 /skills/sales-report/SKILL.md | tee notes.txt"), "I make reports.")
+    model = {"OPENAI_BASE_URL": model_server.url, "OPENAI_API_KEY": "unused"}
+    printed = run_example(
+        "docs/harness.md", tmp_path, script, SKILLYARD_URL=api.url, SKILLYARD_API_KEY=api.key, **model
+    )
+    assert re.fullmatch(r"made /mnt/data/notes.txt sha256:\w{64}\nI make reports.\n", printed)
+    assert "/skills/sales-report/SKILL.md" in script.requests[0].text
+    assert "name: sales-report" in script.requests[1].results[0]
