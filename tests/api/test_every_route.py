@@ -1,0 +1,134 @@
+"""Walks the whole spec, so a route that is added later is covered without anyone remembering to."""
+
+import re
+
+import httpx
+import pytest
+
+from tests.rigs.containers import Box
+from tests.rigs.model_server import HOSTED_SHELL, shell
+from tests.rigs.packages import skill_zip
+
+# What docs/operations.md promises, stated apart from the code that enforces it.
+READ_ONLY_POSTS = {"/v1/containers/{container_id}/query"}
+# A valid request for each route that needs one, so that only the id can be at fault.
+REQUESTS = {
+    "/v1/containers/{container_id}/exec": {"json": {"commands": ["true"]}},
+    "/v1/containers/{container_id}/files": {"files": {"file": ("a.txt", b"a")}},
+    "/v1/containers/{container_id}/query": {"json": {"sql": "select 1"}},
+    "/v1/containers/{container_id}/skills": {"json": {"skills": []}},
+    "/v1/containers/{container_id}/tables": {"files": {"file": ("a.csv", b"a\n1\n")}},
+    "/v1/conversations/{conversation_id}": {"json": {"metadata": {}}},
+    "/v1/conversations/{conversation_id}/items": {"json": {"items": [{"role": "user", "content": "Hi."}]}},
+    "/v1/skills/{skill_id}": {"json": {"default_version": "1"}},
+    "/v1/skills/{skill_id}/versions": {"files": {"files": ("demo.zip", skill_zip())}},
+}
+
+
+def allowed(scope, method, path):
+    reads = method in ("get", "head") or path in READ_ONLY_POSTS
+    if path.startswith("/v1/skills"):
+        return reads or scope == "publish"
+    if path.startswith("/v1/secrets"):
+        return reads and scope != "publish"
+    return scope == "run" or (scope == "read" and reads)
+
+
+@pytest.fixture(scope="module")
+def routes(server):
+    paths = httpx.get(f"{server.url}/openapi.json", timeout=60).json()["paths"]
+    return [(method, path) for path, operations in paths.items() for method in operations]
+
+
+@pytest.fixture(scope="module")
+def owner(server):
+    return server.project()
+
+
+@pytest.fixture(scope="module")
+def ids(owner, model_server):
+    """One of everything, in the owner's project."""
+    skill = owner.post("/skills", files={"files": ("demo.zip", skill_zip())})
+    file = owner.openai.files.create(file=("a.txt", b"the owner's bytes"), purpose="user_data")
+    box = Box.create(owner)
+    conversation = owner.post("/conversations", {"items": [{"role": "user", "content": "Hi."}]})
+    script = model_server.script(shell("echo made > made.txt"), "Done.")
+    response = owner.post("/responses", {"model": script.name, "input": "Go.", "tools": [HOSTED_SHELL], "store": True})
+    owner.post("/secrets", {"name": "TOKEN", "value": "the owner's secret", "domains": ["api.test"]})
+    return {
+        "skill_id": skill["id"],
+        "version": "1",
+        "file_path": "SKILL.md",
+        "file_id": file.id,
+        "container_file_id": box.put("b.txt", b"b")["id"],
+        "digest": file.digest,
+        "container_id": box.id,
+        "snapshot": box.snapshot(),
+        "conversation_id": conversation["id"],
+        "item_id": owner.get(f"/conversations/{conversation['id']}/items")["first_id"],
+        "response_id": response["id"],
+        "session_id": response["session_id"],
+        "name": "TOKEN",
+        "model": script.name,
+    }
+
+
+def send(api, method, path, ids, **options):
+    if path.startswith("/v1/containers/"):
+        ids = ids | {"file_id": ids["container_file_id"]}
+    request = REQUESTS.get(path, {}) if method == "post" else {}
+    return api.http.request(method, path.removeprefix("/v1").format(**ids), **request, **options)
+
+
+@pytest.mark.parametrize("authorization", ["", "Bearer", "Bearer sk-yard-wrong", "Basic dXNlcjpwYXNz"])
+def test_no_route_answers_without_a_valid_key(owner, routes, ids, authorization):
+    headers = {"authorization": authorization}
+    assert {route: send(owner, *route, ids, headers=headers).status_code for route in routes} == dict.fromkeys(
+        routes, 401
+    )
+
+
+@pytest.mark.parametrize("scope", ["read", "publish", "run"])
+def test_each_scope_opens_exactly_its_routes(server, routes, ids, scope):
+    api = server.project(scopes=[scope])
+    refused = {route for route in routes if send(api, *route, ids).status_code == 403}
+    assert refused == {route for route in routes if not allowed(scope, *route)}
+
+
+def test_another_project_finds_none_of_the_ids(api, owner, routes, ids):
+    by_id = [(method, path) for method, path in routes if "{" in path and not path.startswith("/v1/models")]
+    assert {route: send(api, *route, ids).status_code for route in by_id} == dict.fromkeys(by_id, 404)
+
+    readable = [(method, path) for method, path in by_id if method == "get"]
+    assert {route: send(owner, *route, ids).status_code for route in readable} == dict.fromkeys(readable, 200)
+
+
+def test_another_projects_lists_are_empty(api, routes, ids):
+    lists = [path for method, path in routes if method == "get" and re.fullmatch(r"/v1/(?!models)\w+", path)]
+    assert len(lists) >= 4
+    assert {path: api.get(path.removeprefix("/v1"))["data"] for path in lists} == {path: [] for path in lists}
+
+
+def test_another_project_cannot_name_the_ids_in_a_body(api, model_server, ids):
+    box, run = Box.create(api), {"model": model_server.script("Never.").name, "input": "Go."}
+    reference = {"type": "container_reference", "container_id": ids["container_id"]}
+    attempts = [
+        ("/containers", {"name": "x", "snapshot": ids["snapshot"]}),
+        ("/containers", {"name": "x", "file_ids": [ids["file_id"]]}),
+        (f"{box.path}/skills", {"skills": [{"type": "skill_reference", "skill_id": ids["skill_id"]}]}),
+        (f"{box.path}/skills", {"skills": [{"type": "skill_reference", "skill_id": "demo"}]}),
+        (f"{box.path}/files", {"file_id": ids["file_id"]}),
+        (f"{box.path}/tables", {"file_id": ids["file_id"]}),
+        ("/responses", run | {"previous_response_id": ids["response_id"]}),
+        ("/responses", run | {"conversation": ids["conversation_id"]}),
+        ("/responses", run | {"input": [{"type": "item_reference", "id": ids["item_id"]}]}),
+        (
+            "/responses",
+            run | {"input": [{"role": "user", "content": [{"type": "input_file", "file_id": ids["file_id"]}]}]},
+        ),
+        ("/responses", run | {"tools": [{"type": "shell", "environment": reference}]}),
+    ]
+    for path, body in attempts:
+        reply = api.http.post(path, json=body)
+        assert reply.status_code in (400, 404), (body, reply.text)
+        assert reply.json()["error"]["code"].endswith("not_found"), (body, reply.text)
