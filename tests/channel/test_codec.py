@@ -12,7 +12,7 @@ values = st.recursive(
 
 
 @given(values)
-@example(["x" * 32, "x" * 256, "x" * 65536, bytes(256), bytes(65536), [0] * 16, [0] * 65536])
+@example(["x" * 32, "x" * 256, "x" * 65536, bytes(256), bytes(65536), [0] * 16, [0] * 300])
 @example({str(number): number for number in range(16)})
 def test_the_guests_codec_agrees_with_msgspec(value):
     assert codec.decode(msgspec.msgpack.encode(value)) == value

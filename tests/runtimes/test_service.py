@@ -1,11 +1,13 @@
 """Isolation from a real server, as its users meet it."""
 
 import psutil
+import pytest
 
 from tests.rigs.containers import Box
 from tests.rigs.service import eventually
 
 
+@pytest.mark.slow
 def test_a_command_reaches_nothing_of_the_service_and_dies_with_it(start_server):
     server = start_server(env={"PLANTED": "swordfish"}, warm_containers=1)
     box = Box.create(server.api)

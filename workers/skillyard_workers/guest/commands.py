@@ -85,14 +85,16 @@ class Commands:
 
     async def _report(self, outcome: dict[str, object]) -> object:
         index = self._container.indexes[layout.DATA]
+        background = self._container.processes.any_alive()
         try:
-            changed = bool(index.differences(await self._container.scan(index)))
+            # With processes about, a capture cannot reuse this scan, and a long one costs more than a round trip saves.
+            changed = (background and index.is_large) or bool(index.differences(await self._container.scan(index)))
         except OSError:
             # The command has run, and its result must not be lost. The capture will tell what is wrong.
             changed = True
         if not changed:
             index.drop_scan()
-        return {**outcome, "changed": changed, "background": self._container.processes.any_alive()}
+        return {**outcome, "changed": changed, "background": background}
 
 
 class _Input:

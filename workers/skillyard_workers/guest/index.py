@@ -55,6 +55,10 @@ class Index:
         self.known: Tree = {"": {}}
         self._latest: tuple[object, Tree] | None = None
 
+    @property
+    def is_large(self) -> bool:
+        return sum(map(len, self.known.values())) > 500
+
     async def scan(self, epoch: int | None) -> Tree:
         """The folder as it is. Scans of one `epoch` give the same result; None is an epoch of its own."""
         key = (epoch, self.exclude)
