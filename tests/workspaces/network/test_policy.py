@@ -4,6 +4,7 @@ import pytest
 
 from tests.rigs.containers import Box, refusal
 from tests.rigs.model_server import shell
+from tests.rigs.responses import files_holding, hosted
 from tests.rigs.service import eventually
 from tests.rigs.sites import allowlist
 
@@ -19,10 +20,6 @@ def get(url, header="X-Key: $API_KEY"):
 
 def decisions(box):
     return [event["body"] for event in box.events() if event["type"] == "egress"]
-
-
-def hosted(**environment):
-    return [{"type": "shell", "environment": {"type": "container_auto", **environment}}]
 
 
 def test_the_sdk_sees_the_policy_without_its_secrets(online):
@@ -132,14 +129,14 @@ def test_a_runs_policy_replaces_the_containers_and_the_model_is_told_of_it(onlin
     )
     create = online.openai.responses.create
     first = create(
-        model=script.name, input="Go.", store=True, tools=hosted(network_policy=allowlist("api.test", API_KEY=VALUE))
+        model=script.name, input="Go.", store=True, tools=[hosted(network_policy=allowlist("api.test", API_KEY=VALUE))]
     )
-    assert "$API_KEY for api.test" in script.requests[0].text
+    assert "$API_KEY for api.test" in json.dumps(script.requests[0].body["tools"])
     create(
         model=script.name,
         input="Again.",
         previous_response_id=first.id,
-        tools=hosted(network_policy=allowlist("other.test")),
+        tools=[hosted(network_policy=allowlist("other.test"))],
     )
     assert "api.test is not among the allowed domains" in script.requests[-1].results[-1]
     assert [(seen.headers["Host"], seen.headers["X-Key"]) for seen in sites.seen] == [
@@ -152,7 +149,7 @@ def test_the_server_receives_the_secret_and_it_is_found_nowhere_else(online, sit
     search = "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; grep -rs tok- /mnt/data $HOME /tmp /run/skillyard"
     script = model_server.script(shell(f"{get('https://api.test/')} | tee echo.json", search), "Done.")
     request = {"model": script.name, "input": "Go.", "background": True, "include": ["events"]}
-    request["tools"] = hosted(network_policy=allowlist("api.test", API_KEY=VALUE))
+    request["tools"] = [hosted(network_policy=allowlist("api.test", API_KEY=VALUE))]
     begun = online.post("/responses", request)
     eventually(lambda: online.get(f"/responses/{begun['id']}")["status"] == "completed")
     response = online.get(f"/responses/{begun['id']}")
@@ -160,19 +157,12 @@ def test_the_server_receives_the_secret_and_it_is_found_nowhere_else(online, sit
 
     assert sites.seen[0].headers["X-Key"] == VALUE
     assert "API_KEY=skillyard-placeholder-" in script.requests[-1].results[0]
-    places = [
-        json.dumps([begun, response, box.events(), [request.body for request in script.requests]]).encode(),
-        online.http.get(f"/sessions/{response['session_id']}/export").raise_for_status().content,
-        online.server.log.encode(),
-        *(path.read_bytes() for path in online.server.data_dir.rglob("*") if is_kept(path, online.server)),
-    ]
-    assert any(b"*" * len(VALUE) in place for place in places[3:])
-    assert not any(VALUE.encode() in place for place in places)
-
-
-def is_kept(path, server):
-    """Warm sandboxes come and go while the folder is being read."""
-    return path.is_file() and not path.is_relative_to(server.data_dir / "sandboxes")
+    assert VALUE not in json.dumps([begun, response, box.events(), [request.body for request in script.requests]])
+    assert (
+        VALUE.encode() not in online.http.get(f"/sessions/{response['session_id']}/export").raise_for_status().content
+    )
+    assert files_holding(online.server, f'"X-Key": "{"*" * len(VALUE)}"')
+    assert files_holding(online.server, VALUE) == []
 
 
 @pytest.mark.slow

@@ -46,5 +46,6 @@ def _message(item: AgentMessage) -> list[PlainItem]:
         )
     text = "\n".join(part.text for part in item.content if not isinstance(part, InputImage | EncryptedContent))
     images = (part for part in item.content if isinstance(part, InputImage))
-    content: list[Part] = [InputText(f"[From agent {item.author}]\n{text}"), *images]
+    # Some protocols join neighbouring messages, so this one says where it ends.
+    content: list[Part] = [InputText(f"[From agent {item.author}]\n{text}\n[End of message]"), *images]
     return [Message(id=item.id, role="user", content=content)]
