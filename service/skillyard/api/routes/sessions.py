@@ -1,0 +1,157 @@
+from typing import Annotated
+
+from litestar import Router, delete, get, post
+from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
+from litestar.response import Stream
+from msgspec import Meta, Struct, structs
+
+from skillyard.api.downloads import attachment
+from skillyard.api.handlers import Caller, Paging, Part, Permission, Request
+from skillyard.api.spec import raw_body
+from skillyard.api.uploads import body_chunks
+from skillyard.journal.events import Event
+from skillyard.paging import Page, PageRequest
+from skillyard.portability.audit import Origin
+from skillyard.portability.erasure import Copy, Eraser, Receipt
+from skillyard.portability.exports import Exports
+from skillyard.portability.formats.plain import Format
+from skillyard.portability.imports import Imported, Imports
+from skillyard.sessions.records import Session, SessionFilter, StoredResponse
+from skillyard.sessions.sessions import Sessions
+
+TAR = "application/x-tar"
+MARKDOWN = "text/markdown"
+JSON = "application/json"
+
+Time = Annotated[int | None, QueryParameter(ge=0, le=2**53, description="Unix seconds; bounds `created_at`.")]
+Head = Annotated[str | None, QueryParameter(description="An event's id: export only the branch that ends there.")]
+
+
+class SessionInFull(Session, frozen=True, kw_only=True):
+    """To go on with the session, give `last_response_id` as a `previous_response_id`."""
+
+    last_response_id: str | None
+    responses: list[StoredResponse]
+
+
+class Retain(Struct, forbid_unknown_fields=True):
+    retention_seconds: Annotated[int, Meta(ge=1, le=2**32)] | None
+
+
+@get("/", operation_id="listSessions", needs=Permission.READ)
+async def list_sessions(
+    sessions: Part[Sessions],
+    caller: Caller,
+    paging: Paging,
+    artifact: Annotated[str | None, QueryParameter(description="The digest of a file that a command wrote.")] = None,
+    skill: Annotated[str | None, QueryParameter(description="A skill's id, name or digest.")] = None,
+    container: FromQuery[str | None] = None,
+    key: Annotated[str | None, QueryParameter(description="The id of the key that began the session.")] = None,
+    since: Time = None,
+    until: Time = None,
+) -> Page[Session]:
+    """List stored sessions and conversations."""
+    wanted = SessionFilter(artifact=artifact, skill=skill, container=container, key_id=key, since=since, until=until)
+    return await sessions.find(caller.project, wanted, paging)
+
+
+@get("/{session_id:str}", operation_id="getSession", needs=Permission.READ)
+async def get_session(session_id: FromPath[str], sessions: Part[Sessions], caller: Caller) -> SessionInFull:
+    """Describe a session and its responses."""
+    session = await sessions.get(caller.project, session_id)
+    responses = await sessions.responses(caller.project, session_id)
+    last = next((one for one in responses if one.head == session.head), responses[-1] if responses else None)
+    return SessionInFull(**structs.asdict(session), last_response_id=last.id if last else None, responses=responses)
+
+
+@post("/{session_id:str}", operation_id="retainSession", status_code=200, needs=Permission.RUN)
+async def retain_session(
+    session_id: FromPath[str], data: JSONBody[Retain], sessions: Part[Sessions], caller: Caller
+) -> Session:
+    """Have a session erased this long after its last change, or with null, never."""
+    return await sessions.retain(caller.project, session_id, data.retention_seconds)
+
+
+@get("/{session_id:str}/events", operation_id="listSessionEvents", needs=Permission.READ)
+async def list_events(
+    session_id: FromPath[str], sessions: Part[Sessions], caller: Caller, paging: Paging
+) -> Page[Event]:
+    """List all that the model saw and did, on every branch."""
+    return await sessions.page_of_events(caller.project, session_id, paging)
+
+
+@get("/{session_id:str}/artifacts", operation_id="listSessionArtifacts", needs=Permission.READ)
+async def list_artifacts(
+    session_id: FromPath[str],
+    exports: Part[Exports],
+    caller: Caller,
+    paging: Paging,
+    digest: FromQuery[str | None] = None,
+) -> Page[Origin]:
+    """List each writing of a file, with the step, the commands and the skill versions behind it."""
+    return Page.cut_from(await exports.origins(caller.project, session_id, digest), paging)
+
+
+@get(
+    "/{session_id:str}/export",
+    operation_id="exportSession",
+    needs=Permission.READ,
+    media_type=TAR,
+    replies=raw_body(MARKDOWN) | {JSON: {"schema": {"type": "object"}}},
+)
+async def export_session(
+    session_id: FromPath[str],
+    exports: Part[Exports],
+    caller: Caller,
+    format: FromQuery[Format] = "archive",
+    head: Head = None,
+) -> Stream:
+    """Download a session: as a self-contained archive, as a transcript, or in another provider's terms."""
+    if format == "archive":
+        return await attachment(exports.archive(caller.project, session_id, head), f"{session_id}.tar", media_type=TAR)
+    ending, media_type = ("md", MARKDOWN) if format == "markdown" else (f"{format}.json", JSON)
+    document = await exports.document(caller.project, session_id, format, head)
+    return await attachment(document, f"{session_id}.{ending}", media_type=media_type)
+
+
+@post("/import", operation_id="importSession", status_code=200, needs=Permission.RUN, body=raw_body(TAR))
+async def import_session(
+    request: Request, imports: Part[Imports], caller: Caller, store: FromQuery[bool] = True
+) -> Imported:
+    """Verify an archive and go on from it. With `store=false`, only its workspace and skills are restored."""
+    return await imports.restore(caller, body_chunks(request, imports.max_bytes), store=store)
+
+
+@get("/{session_id:str}/copies", operation_id="listSessionCopies", needs=Permission.READ)
+async def list_copies(session_id: FromPath[str], eraser: Part[Eraser], caller: Caller) -> Page[Copy]:
+    """List, on one page, all that the server holds of a session, and what an erase would leave."""
+    copies = await eraser.copies(caller.project, session_id)
+    return Page.of(copies, PageRequest(limit=len(copies)))
+
+
+@delete("/{session_id:str}", operation_id="eraseSession", status_code=200, needs=Permission.RUN)
+async def erase_session(
+    session_id: FromPath[str],
+    eraser: Part[Eraser],
+    caller: Caller,
+    with_files: Annotated[bool, QueryParameter(name="files")] = False,
+) -> Receipt:
+    """Erase a session at once. `files=true` also erases the uploaded files that no other session uses."""
+    return await eraser.erase(caller.project, session_id, files=with_files)
+
+
+router = Router(
+    "/sessions",
+    tags=["Sessions"],
+    route_handlers=[
+        list_sessions,
+        get_session,
+        retain_session,
+        list_events,
+        list_artifacts,
+        export_session,
+        import_session,
+        list_copies,
+        erase_session,
+    ],
+)

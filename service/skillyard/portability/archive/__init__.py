@@ -1,0 +1,1 @@
+"""The archive format of docs/archive.md. Nothing here needs a server."""

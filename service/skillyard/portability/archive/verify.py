@@ -1,0 +1,181 @@
+"""From an archive's untrusted contents to a record, or to its first fault."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from skillyard.errors import InvalidRequest, SkillyardError
+from skillyard.journal.events import Event, first_fault, heads
+from skillyard.portability.archive import layout
+from skillyard.portability.archive.layout import BLOBS, EVENTS, MANIFEST, TRANSCRIPT, Contents, Manifest, fault
+from skillyard.portability.record import Record, named_by
+from skillyard.sessions import events
+from skillyard.sessions.events import Fact
+from skillyard.sessions.history import History
+from skillyard.sessions.items import Compaction
+from skillyard.sessions.summary import read_summary
+from skillyard.storage import tree_format
+from skillyard.storage.digests import describe, digest_of, is_digest
+from skillyard.storage.trees import MAX_DEPTH, MAX_ENTRIES
+
+_MAX_TREE_BYTES = 256 << 20
+
+
+class Verified(Struct, frozen=True):
+    """`blobs` has the size of each blob that the events need."""
+
+    record: Record
+    root: Path
+    blobs: dict[str, int]
+
+
+class _Versioned(Struct):
+    format_version: int
+
+
+def verify(contents: Contents) -> Verified:
+    record = read_record(contents)
+    sizes = {}
+    for path in sorted((contents.root / BLOBS).glob("[0-9a-f]" * 64)):
+        if path.is_symlink() or not path.is_file() or (blob := describe(path)).digest != f"sha256:{path.name}":
+            raise fault(f"blob sha256:{path.name} does not match its digest")
+        sizes[blob.digest] = blob.size
+    needed = needed_blobs(*named_by(record.events), contents.root, sizes)
+    for digest in {digest for event in record.events for digest in _snapshots(Fact.of(event).body)}:
+        kinds = {name: entry.kind for name, entry in read_tree(contents.root, digest).items()}
+        if kinds != {"data": "folder", "home": "folder"}:
+            raise fault(f"snapshot {digest} does not consist of the folders data and home")
+    return Verified(record, contents.root, needed)
+
+
+def read_record(contents: Contents) -> Record:
+    """Checks all but the blobs."""
+    manifest = _manifest(contents)
+    files = {}
+    for name in (EVENTS, TRANSCRIPT):
+        if name not in manifest.files:
+            raise fault(f"{MANIFEST} does not list {name}")
+    for name, listed in manifest.files.items():
+        if name not in contents.documents:
+            raise fault(f"{name!r} is missing")
+        # While a folder is being updated, its logs may be ahead of its manifest.
+        files[name] = contents.documents[name][: listed.bytes if contents.updating else None]
+    if unlisted := sorted(contents.documents.keys() - {MANIFEST, *files}) if not contents.updating else None:
+        raise fault(f"{MANIFEST} does not list {unlisted[0]}")
+
+    log = _log(EVENTS, files[EVENTS], excerpt=False)
+    if len(log) != manifest.events:
+        raise fault(f"{EVENTS} has {len(log)} events, and {MANIFEST} says {manifest.events}")
+    if heads(log) != manifest.heads or manifest.head not in ({event.id for event in log} or {None}):
+        raise fault(f"{EVENTS} does not end at the heads that {MANIFEST} names")
+    names = filter(None, map(layout.DOCUMENT.fullmatch, files))
+    containers = {name["container"]: _log(name[0], files[name[0]], excerpt=True) for name in names if name["container"]}
+    for name, content in files.items():
+        listed = manifest.files[name]
+        stale = contents.updating and name == TRANSCRIPT
+        if not stale and (digest_of(content), len(content)) != (listed.digest, listed.bytes):
+            raise fault(f"{name} does not match its digest in {MANIFEST}")
+
+    record = Record(session_id=manifest.session_id, head=manifest.head, events=log, containers=containers)
+    _check_bodies(record)
+    return record
+
+
+def needed_blobs(blobs: set[str], trees: set[str], root: Path, sizes: dict[str, int]) -> dict[str, int]:
+    """Those of `sizes` that these need. Every tree must be whole, true about sizes, and of bounded extent."""
+    needed: dict[str, int] = {}
+    extents: dict[str, tuple[int, int, int]] = {}
+
+    def require(digest: str) -> int:
+        if digest not in sizes:
+            raise fault(f"blob {digest[:71]!r} is missing")
+        return needed.setdefault(digest, sizes[digest])
+
+    def extent(digest: str, depth: int) -> tuple[int, int, int]:
+        """A tree's bytes, entries and height."""
+        if digest not in extents and depth <= MAX_DEPTH:
+            if digest != tree_format.EMPTY and require(digest) > _MAX_TREE_BYTES:
+                raise fault(f"tree {digest} is over {_MAX_TREE_BYTES:,} bytes")
+            size = count = height = 0
+            for name, entry in read_tree(root, digest).items():
+                below = extent(entry.digest, depth + 1) if entry.kind == "folder" else (0, 0, 0)
+                if entry.size != (require(entry.digest) if entry.kind == "file" else below[0]):
+                    raise fault(f"tree {digest} gives the wrong size for {name!r}")
+                size, count, height = size + entry.size, count + 1 + below[1], max(height, 1 + below[2])
+            extents[digest] = size, count, height
+        if digest not in extents or extents[digest][1] > MAX_ENTRIES or extents[digest][2] > MAX_DEPTH:
+            raise fault(f"tree {digest} has over {MAX_ENTRIES:,} entries, or is nested over {MAX_DEPTH} deep")
+        return extents[digest]
+
+    for digest in sorted(blobs):
+        require(digest)
+    for digest in sorted(trees):
+        extent(digest, 0)
+    return needed
+
+
+def read_tree(root: Path, digest: str) -> dict[str, tree_format.Entry]:
+    try:
+        return {} if digest == tree_format.EMPTY else tree_format.decode((root / layout.blob_name(digest)).read_bytes())
+    except ValueError as error:
+        raise fault(f"blob {digest} should be a tree, but {error}") from None
+
+
+def _manifest(contents: Contents) -> Manifest:
+    if MANIFEST not in contents.documents:
+        raise fault(f"it has no {MANIFEST}")
+    try:
+        version = msgspec.json.decode(contents.documents[MANIFEST], type=_Versioned).format_version
+        if version != layout.FORMAT_VERSION:
+            raise InvalidRequest(
+                f"The archive has format version {version}, and this release reads {layout.FORMAT_VERSION}.",
+                code="unsupported_archive_version",
+            )
+        return msgspec.json.decode(contents.documents[MANIFEST], type=Manifest)
+    except (ValueError, RecursionError) as error:
+        raise fault(f"{MANIFEST}: {error}") from None
+
+
+def _log(name: str, content: bytes, *, excerpt: bool) -> list[Event]:
+    log = []
+    decode = msgspec.json.Decoder(Event).decode
+    for number, line in enumerate(content.splitlines(), 1):
+        try:
+            log.append(event := decode(line.decode()))
+            datetime.fromisoformat(event.time)
+        except (ValueError, RecursionError) as error:
+            raise fault(f"{name}, line {number}: {error}") from None
+    if found := first_fault(log, outside=log[0].parent if excerpt and log else None):
+        raise fault(f"in {name}, {found}")
+    return log
+
+
+def _check_bodies(record: Record) -> None:
+    """A chain can be whole and still hold nonsense, since anybody can make one."""
+    for number, event in enumerate(record.events, 1):
+        try:
+            if body := Fact.of(event).body:
+                _check_body(body)
+        except (ValueError, RecursionError, SkillyardError) as error:
+            raise fault(f"in {EVENTS}, event {number} ({event.type}) cannot be read: {error}") from None
+    History(record.facts())
+
+
+def _check_body(body: events.Body) -> None:
+    skills = [skill.digest for skill in body.skills] if isinstance(body, events.WorkspaceOpened) else []
+    if not {*_snapshots(body), *skills} <= set(body.trees):
+        raise ValueError("it names a snapshot or skill that its `trees` lack")
+    if not all(map(is_digest, body.blobs + body.trees)):
+        raise ValueError("its `blobs` and `trees` must hold digests")
+    if isinstance(body, events.ResponseStarted) and not 0 <= body.created_at < 2**53:
+        raise ValueError("its `created_at` is not a time")
+    if isinstance(item := events.item_of(body), Compaction):
+        read_summary(item)
+
+
+def _snapshots(body: events.Body | None) -> Iterator[str]:
+    if isinstance(body, events.WorkspaceOpened | events.ShellRan | events.WorkspaceClosed) and body.snapshot:
+        yield body.snapshot

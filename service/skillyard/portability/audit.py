@@ -1,0 +1,87 @@
+"""Where an artifact came from."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from skillyard.portability.record import Record
+from skillyard.portability.timeline import steps_of
+from skillyard.sessions import events
+from skillyard.sessions.events import Fact
+from skillyard.sessions.items import ShellCall
+from skillyard.workspaces.records import AttachedSkill
+
+
+class Origin(Struct, frozen=True, kw_only=True):
+    """One writing of a file. Without a `call_id`, a job wrote it after the response's last call."""
+
+    id: str
+    object: Literal["session.artifact"] = "session.artifact"
+    digest: str
+    path: str
+    bytes: int
+    session_id: str | None
+    response_id: str | None
+    event_id: str
+    time: str
+    agent: str
+    model: str | None
+    step: int
+    call_id: str | None
+    commands: list[str]
+    image_digest: str | None
+    skills: list[AttachedSkill]
+
+
+class _Setting(Struct, frozen=True):
+    """What is in force at an event. Each branch has its own."""
+
+    started: events.ResponseStarted | None = None
+    opened: events.WorkspaceOpened | None = None
+
+
+def origins(record: Record, digest: str | None = None) -> list[Origin]:
+    """On every branch, in the order of the log."""
+    steps = steps_of(record.events)
+    settings: dict[str | None, _Setting] = {}
+    asked: dict[str, tuple[int, str]] = {}
+    calls: dict[tuple[str, str], tuple[int, str | None, list[str]]] = {}
+    found = []
+    for event in record.events:
+        fact, setting = Fact.of(event), settings.get(event.parent, _Setting())
+        step, model = asked.get(fact.agent, (0, None))
+        match body := fact.body:
+            case events.ResponseStarted():
+                setting = _Setting(body, setting.opened)
+            case events.WorkspaceOpened():
+                setting = _Setting(setting.started, body)
+            case events.ModelCalled():
+                asked[fact.agent] = steps[event.id], body.model
+            case events.ToolCalled(item=ShellCall() as call):
+                calls[fact.agent, call.call_id] = step, model, call.action.commands
+            case events.ShellRan() | events.WorkspaceClosed():
+                call_id = body.call_id if isinstance(body, events.ShellRan) else None
+                step, model, commands = calls.get((fact.agent, call_id or ""), (steps[event.id], model, []))
+                found += [
+                    Origin(
+                        id=f"{event.id}.{number}",
+                        digest=artifact.digest,
+                        path=artifact.path,
+                        bytes=artifact.bytes,
+                        session_id=record.session_id,
+                        response_id=setting.started.response_id if setting.started else None,
+                        event_id=event.id,
+                        time=event.time,
+                        agent=fact.agent,
+                        model=model,
+                        step=step,
+                        call_id=call_id,
+                        commands=commands,
+                        image_digest=setting.opened.image_digest if setting.opened else None,
+                        skills=setting.opened.skills if setting.opened else [],
+                    )
+                    for number, artifact in enumerate(body.artifacts)
+                    if digest in (None, artifact.digest)
+                ]
+        settings[event.id] = setting
+    return found

@@ -1,0 +1,79 @@
+"""Stored sessions on their way out."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from itertools import pairwise
+
+import sqlalchemy as sa
+
+from skillyard.errors import Damaged
+from skillyard.journal import logs
+from skillyard.journal.events import Event
+from skillyard.portability.archive import layout, tar
+from skillyard.portability.audit import Origin, origins
+from skillyard.portability.formats.plain import PlainFormat, render
+from skillyard.portability.inventory import sizes_of
+from skillyard.portability.record import Record, named_by
+from skillyard.sessions import events, ledger
+from skillyard.storage.storage import Storage
+from skillyard.storage.trees import EMPTY, Entry
+from skillyard.workspaces.archive import tar as tar_of_entries
+
+
+class Exports:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    async def record(self, project: str, id: str) -> Record:
+        def read(db: sa.Connection) -> Record:
+            head = ledger.session(db, project, id).head
+            log = logs.read(db, project, id)
+            containers = {
+                container: _stretch(db, project, container, log[0].time, log[-1].time) for container in _containers(log)
+            }
+            return Record(session_id=id, head=head or (log[-1].id if log else None), events=log, containers=containers)
+
+        return await self._storage.catalog.read(read)
+
+    async def document(self, project: str, id: str, format: PlainFormat, head: str | None) -> bytes:
+        record = await self.record(project, id)
+        return await asyncio.to_thread(lambda: render(record.up_to(head) if head else record, format))
+
+    async def archive(self, project: str, id: str, head: str | None) -> AsyncGenerator[bytes]:
+        record = await self.record(project, id)
+        record = record.up_to(head) if head else record
+        blobs, trees = await asyncio.to_thread(named_by, record.events)
+        needed = (blobs | await self._storage.trees.closure(project, trees)) - ({EMPTY} - blobs)
+        sizes = await sizes_of(self._storage, project, needed)
+        if missing := needed - sizes.keys():
+            raise Damaged(
+                f"Blob {min(missing)} is missing from the store. Run `skillyard check`.",
+                code="blob_missing",
+                retry=False,
+            )
+        for chunk in tar.opening(await asyncio.to_thread(layout.documents, record)):
+            yield chunk
+        entries = {layout.blob_name(digest): Entry("file", digest, sizes[digest]) for digest in sorted(needed)}
+        async with aclosing(tar_of_entries(self._storage, project, entries, 0)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def origins(self, project: str, id: str, digest: str | None) -> list[Origin]:
+        return await asyncio.to_thread(origins, await self.record(project, id), digest)
+
+
+def _containers(log: list[Event]) -> set[str]:
+    """Not those of the time before an import: the archive brought their logs along."""
+    imported = max((at for at, event in enumerate(log) if event.type == events.SessionImported.kind), default=0)
+    opened = (event for event in log[imported:] if event.type == events.WorkspaceOpened.kind and not event.erased)
+    return {event.read(events.WorkspaceOpened).container_id for event in opened}
+
+
+def _stretch(db: sa.Connection, project: str, container_id: str, since: str, until: str) -> list[Event]:
+    """An unbroken part of the log, even if a clock was set back meanwhile."""
+    within = logs.read(db, project, container_id, since=since, until=until)
+    if all(later.parent == earlier.id for earlier, later in pairwise(within)):
+        return within
+    log = logs.read(db, project, container_id)
+    return log[log.index(within[0]) : log.index(within[-1]) + 1]

@@ -1,0 +1,207 @@
+"""Archives on their way in. Nothing is stored until all of one has been verified."""
+
+import asyncio
+import io
+import secrets
+import shutil
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Any, Literal, get_args
+
+from msgspec import UNSET, Struct, UnsetType, structs
+
+from skillyard.errors import InvalidRequest, NotFound
+from skillyard.ids import new_id
+from skillyard.journal.events import seal
+from skillyard.notices import Notice
+from skillyard.portability.archive import layout, tar
+from skillyard.portability.archive.verify import Verified, needed_blobs, verify
+from skillyard.portability.record import ContainerLogKept, Record, WorkspaceState, last_workspace, network_of
+from skillyard.portability.settings import ArchiveSettings
+from skillyard.projects.callers import Caller
+from skillyard.sessions.events import ROOT, Network
+from skillyard.sessions.history import History
+from skillyard.sessions.items import PlainItem
+from skillyard.sessions.sessions import Adopted, Sessions
+from skillyard.skills.names import slug
+from skillyard.skills.references import ResolvedSkill
+from skillyard.storage.folder import disk_errors
+from skillyard.storage.pins import Pins
+from skillyard.storage.storage import Storage
+from skillyard.workspaces.records import MemoryLimit
+from skillyard.workspaces.tasks import uninterrupted
+from skillyard.workspaces.workspaces import NewContainer, Workspaces
+
+_AT_ONCE = 4
+_BATCH = 2000
+_SILENCE_SECONDS = 120
+
+
+class Imported(Struct, frozen=True, kw_only=True):
+    """`original_network` is what the session's containers once had. The new container has none of it."""
+
+    id: str | None = None
+    object: Literal["session.imported"] = "session.imported"
+    last_response_id: str | None = None
+    container_id: str | None
+    input: list[PlainItem] | UnsetType = UNSET
+    original_network: Network
+    warnings: list[Notice]
+
+
+class Imports:
+    def __init__(self, storage: Storage, sessions: Sessions, workspaces: Workspaces, settings: ArchiveSettings) -> None:
+        self.max_bytes = settings.import_max_bytes
+        self._storage = storage
+        self._sessions = sessions
+        self._workspaces = workspaces
+        self._limits = tar.Limits(settings.import_max_bytes, settings.import_max_log_bytes)
+        self._turns: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE))
+
+    async def restore(self, caller: Caller, body: AsyncIterator[bytes], *, store: bool) -> Imported:
+        """Without `store`, only the workspace and the skills reach the disk."""
+        async with self._turns[caller.project]:
+            return await uninterrupted(self._restore(caller, body, store))
+
+    async def _restore(self, caller: Caller, body: AsyncIterator[bytes], store: bool) -> Imported:
+        async with self._received(body) as archive, self._storage.blobs.pinned(caller.project) as pins:
+            facts = await asyncio.to_thread(archive.record.facts)
+            state, network = last_workspace(facts), network_of(facts)
+            if store and archive.record.head is None:
+                raise InvalidRequest(
+                    "The archive has no events, so there is no session to store.", code="empty_archive"
+                )
+            wanted = archive.blobs if store else await asyncio.to_thread(_blobs_of, state, archive)
+            await self._keep(pins, archive, wanted)
+            container_id, warnings = await self._container(caller.project, state) if state else (None, [])
+            if network.allowed_domains or network.secrets:
+                warnings.append(_not_granted(network))
+            imported = Imported(container_id=container_id, original_network=network, warnings=warnings)
+            try:
+                if not store:
+                    return structs.replace(imported, input=(await asyncio.to_thread(History, facts)).continuation())
+                adopted = await self._adopt(caller, pins, archive.record, container_id)
+            except Exception:
+                if container_id:
+                    await self._workspaces.delete(caller.project, container_id, purge=False)
+                raise
+            return structs.replace(imported, id=adopted.id, last_response_id=adopted.last_response_id)
+
+    @asynccontextmanager
+    async def _received(self, body: AsyncIterator[bytes]) -> AsyncIterator[Verified]:
+        root, loop = self._storage.scratch / secrets.token_hex(16), asyncio.get_running_loop()
+
+        def unpack() -> Verified:
+            with disk_errors():
+                source = io.BufferedReader(_Blocking(body, loop))
+                contents = tar.unpack(source, root, self._limits)
+                # A client may not read the reply before it has sent the padding too.
+                while source.read(1 << 20):
+                    pass
+                return verify(contents)
+
+        # Its own thread: it waits on the client, and must not hold one that others need.
+        thread = ThreadPoolExecutor(1, "import")
+        try:
+            yield await loop.run_in_executor(thread, unpack)
+        finally:
+            thread.shutdown(wait=False)
+            await asyncio.to_thread(shutil.rmtree, root, ignore_errors=True)
+
+    async def _keep(self, pins: Pins, archive: Verified, digests: Collection[str]) -> None:
+        paths = [archive.root / layout.blob_name(digest) for digest in digests]
+        for start in range(0, len(paths), _BATCH):
+            await pins.put_many(paths[start : start + _BATCH])
+
+    async def _container(self, project: str, state: WorkspaceState) -> tuple[str, list[Notice]]:
+        """Transient at first, so that it expires if the server dies before the session is stored."""
+        new = NewContainer(
+            name="imported",
+            transient=True,
+            snapshot=state.snapshot,
+            snapshot_pinned=True,
+            image=state.image,
+            memory_limit=next((limit for limit in get_args(MemoryLimit) if limit == state.memory_limit), None),
+            skills=[
+                ResolvedSkill(
+                    skill_id=None,
+                    version=None,
+                    name=skill.name,
+                    description=skill.description,
+                    slug=slug(skill.name),
+                    digest=skill.digest,
+                )
+                for skill in state.skills
+            ],
+        )
+        try:
+            container = (await self._workspaces.create(project, new)).container
+        except (InvalidRequest, NotFound) as error:
+            if error.param != "image" or state.image is None:
+                raise
+            container = (await self._workspaces.create(project, structs.replace(new, image=None))).container
+        if container.image_digest == state.image_digest:
+            return container.id, []
+        message = (
+            f"This server lacks the session's exact image ({state.image or 'the default'}), so programs may differ."
+        )
+        return container.id, [Notice(code="image_differs", message=message)]
+
+    async def _adopt(self, caller: Caller, pins: Pins, record: Record, container_id: str | None) -> Adopted:
+        log, head = list(record.events), record.head or ""
+        for original, stretch in sorted(record.containers.items()):
+            digest = (await pins.put(layout.lines(stretch))).digest
+            kept = ContainerLogKept(container_id=original, digest=digest, blobs=[digest])
+            log.append(seal(head, kept.kind, kept, agent=ROOT))
+            head = log[-1].id
+        adopted = await self._sessions.adopt(
+            caller.project, caller.key_id, log, head=head, container_id=container_id, id=new_id("sess")
+        )
+        try:
+            if container_id:
+                await self._workspaces.adopt(caller.project, container_id, adopted.id)
+        except Exception:
+            await self._sessions.remove(caller.project, adopted.id)
+            raise
+        return adopted
+
+
+def _blobs_of(state: WorkspaceState | None, archive: Verified) -> Collection[str]:
+    return needed_blobs(set(), state.trees, archive.root, archive.blobs) if state else ()
+
+
+def _not_granted(network: Network) -> Notice:
+    message = (
+        f"The session had network access (domains: {', '.join(network.allowed_domains) or 'none'}; "
+        f"secrets: {', '.join(network.secrets) or 'none'}). An import grants none: give a `network_policy` again."
+    )
+    return Notice(code="network_not_restored", message=message)
+
+
+class _Blocking(io.RawIOBase):
+    """A request's body, for a reader in another thread."""
+
+    def __init__(self, chunks: AsyncIterator[bytes], loop: asyncio.AbstractEventLoop) -> None:
+        self._chunks = chunks
+        self._loop = loop
+        self._pending = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._pending:
+            self._pending = memoryview(asyncio.run_coroutine_threadsafe(self._next(), self._loop).result())
+        taken, self._pending = self._pending[: len(buffer)], self._pending[len(buffer) :]
+        buffer[: len(taken)] = taken
+        return len(taken)
+
+    async def _next(self) -> bytes:
+        try:
+            return await asyncio.wait_for(anext(self._chunks, b""), _SILENCE_SECONDS)
+        except TimeoutError:
+            raise InvalidRequest(
+                f"The upload stood still for {_SILENCE_SECONDS} seconds.", code="incomplete_upload"
+            ) from None

@@ -1,0 +1,103 @@
+"""Running a session's commands again: what to run, and how the outcome compares with the record."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from skillyard.models.history import as_object
+from skillyard.portability.record import Record
+from skillyard.portability.timeline import steps_of
+from skillyard.sessions import events
+from skillyard.sessions.items import ShellAction, ShellCall, ShellOutput
+from skillyard.workspaces.calls import CommandOutput
+
+
+class RecordedCall(Struct, frozen=True, kw_only=True):
+    step: int
+    action: ShellAction
+    yield_ms: int | None
+    ran: events.ShellRan
+    output: ShellOutput
+
+
+class Stretch(Struct, kw_only=True):
+    """Calls between which nothing else touched the workspace. It starts from the state at the event `start`."""
+
+    start: str
+    calls: list[RecordedCall] = []
+    artifacts: dict[str, str] = {}
+
+
+class CommandReport(Struct, frozen=True, kw_only=True):
+    """`unfinished`: the record has no whole output, since the call was interrupted or went on as a job."""
+
+    step: int
+    command: str
+    verdict: Literal["same", "different", "unfinished"]
+    differences: list[Literal["stdout", "stderr", "outcome"]] = []
+
+
+class ArtifactReport(Struct, frozen=True, kw_only=True):
+    path: str
+    verdict: Literal["same", "different", "missing", "new"]
+    recorded: str | None
+    replayed: str | None
+
+
+def plan(record: Record) -> list[Stretch]:
+    steps = steps_of(record.events)
+    stretches: list[Stretch] = []
+    left: tuple[str | None, list[str]] | None = None
+    called: dict[tuple[str, str], tuple[int, ShellAction, object]] = {}
+    ran: dict[tuple[str, str], events.ShellRan] = {}
+    for fact in record.facts():
+        match body := fact.body:
+            case events.WorkspaceOpened():
+                found = body.snapshot, [skill.digest for skill in body.skills]
+                if found != left:
+                    stretches.append(Stretch(start=fact.id))
+                left = found
+            case events.ToolCalled(item=ShellCall() as call):
+                yield_ms = (as_object(body.call.arguments) or {}).get("yield_ms")
+                called[fact.agent, call.call_id] = steps[fact.id], call.action, yield_ms
+            case events.ShellRan() | events.WorkspaceClosed() if left:
+                left = body.snapshot, left[1]
+                stretches[-1].artifacts |= {artifact.path: artifact.digest for artifact in body.artifacts}
+                if isinstance(body, events.ShellRan):
+                    ran[fact.agent, body.call_id] = body
+            case events.ToolReturned(item=ShellOutput() as output):
+                if (key := (fact.agent, output.call_id)) in ran and key in called:
+                    step, action, wait = called.pop(key)
+                    wait = wait if isinstance(wait, int) else None
+                    stretches[-1].calls.append(
+                        RecordedCall(step=step, action=action, yield_ms=wait, ran=ran.pop(key), output=output)
+                    )
+    return [stretch for stretch in stretches if stretch.calls]
+
+
+def compare_call(call: RecordedCall, replayed: list[CommandOutput]) -> list[CommandReport]:
+    if call.ran.status != "completed":
+        return [CommandReport(step=call.step, command=text, verdict="unfinished") for text in call.action.commands]
+    reports = []
+    for text, old, full, new in zip(call.action.commands, call.output.output, call.ran.output, replayed, strict=False):
+        pairs: dict[Literal["stdout", "stderr", "outcome"], tuple[object, object]] = {
+            "stdout": (full.stdout_digest or old.stdout, new.stdout_digest or new.stdout),
+            "stderr": (full.stderr_digest or old.stderr, new.stderr_digest or new.stderr),
+            "outcome": (getattr(old.outcome, "exit_code", None), getattr(new.outcome, "exit_code", None)),
+        }
+        differences = [name for name, (before, now) in pairs.items() if before != now]
+        verdict: Literal["same", "different"] = "different" if differences else "same"
+        reports.append(CommandReport(step=call.step, command=text, verdict=verdict, differences=differences))
+    return reports
+
+
+def compare_artifacts(recorded: Mapping[str, str], replayed: Mapping[str, str]) -> list[ArtifactReport]:
+    """Each file's last version. Not call by call: calls that ran together share the credit for a file."""
+    reports = []
+    for path in sorted({*recorded, *replayed}):
+        old, new = recorded.get(path), replayed.get(path)
+        verdict: Literal["same", "different", "missing", "new"]
+        verdict = "same" if old == new else "missing" if new is None else "new" if old is None else "different"
+        reports.append(ArtifactReport(path=path, verdict=verdict, recorded=old, replayed=new))
+    return reports

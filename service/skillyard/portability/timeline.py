@@ -1,0 +1,210 @@
+"""A log as people read it. The Markdown transcript, the command line and the console each draw these entries."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from skillyard.journal.events import Event, heads
+from skillyard.portability.record import Record
+from skillyard.runs.search.events import Opened, Searched
+from skillyard.runs.subagents.events import Posted, Spawned, Stopped
+from skillyard.sessions import events, items
+from skillyard.sessions.events import Fact
+from skillyard.sessions.summary import read_summary
+from skillyard.workspaces.records import Artifact
+
+Kind = Literal[
+    "branch", "response", "system", "user", "assistant", "reasoning", "note", "workspace", "call", "result", "files",
+    "compaction", "search", "agent", "failure", "erased", "other",
+]  # fmt: skip
+
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_LONGEST_STRING = 2000
+
+
+class Block(Struct, frozen=True):
+    """Text that others wrote. `digest` names the whole of it, where `text` was cut."""
+
+    style: Literal["prose", "command", "output", "json"]
+    text: str
+    label: str | None = None
+    digest: str | None = None
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    """`step` counts the model calls on the entry's branch so far. `title` may hold text that others wrote."""
+
+    event_id: str
+    time: str
+    agent: str
+    step: int
+    kind: Kind
+    title: str
+    blocks: list[Block] = []
+    artifacts: list[Artifact] = []
+
+
+class _Shown(Struct, frozen=True):
+    kind: Kind
+    title: str
+    blocks: list[Block] = []
+    artifacts: list[Artifact] = []
+
+
+def timeline(record: Record) -> list[Entry]:
+    """The branch that ends at the head, then what each other branch adds."""
+    steps = steps_of(record.events)
+    unseen = {event.id: event for event in record.events}
+    ran: defaultdict[str, dict[str, events.ShellRan]] = defaultdict(dict)
+    entries = []
+    for number, head in enumerate([record.head, *heads(record.events)]):
+        line = []
+        while head in unseen:
+            line.append(event := unseen.pop(head))
+            head = event.parent
+        for event in reversed(line):
+            fact = Fact.of(event)
+            shown = list(_show(event, fact.body, ran[fact.agent]))
+            if number and event is line[-1]:
+                shown.insert(0, _Shown("branch", f"Another branch, which ends at {line[0].id}"))
+            place = {"event_id": event.id, "time": event.time, "agent": fact.agent, "step": steps[event.id]}
+            entries += [Entry(**place, **msgspec.structs.asdict(one)) for one in shown]  # type: ignore[arg-type]
+    return entries
+
+
+def steps_of(log: list[Event]) -> dict[str | None, int]:
+    steps: dict[str | None, int] = {}
+    for event in log:
+        steps[event.id] = steps.get(event.parent, 0) + (event.type == events.ModelCalled.kind)
+    return steps
+
+
+def _show(event: Event, body: events.Body | None, ran: dict[str, events.ShellRan]) -> Iterator[_Shown]:
+    match body:
+        case None:
+            yield _Shown("erased", f"An erased {event.type} event")
+        case events.ResponseStarted():
+            instructions = [Block("prose", body.instructions, "instructions")] if body.instructions else []
+            yield _Shown("response", f"Response {body.response_id}, by {body.model}", instructions)
+        case events.ResponseFinished() if body.status != "completed":
+            cause = body.error.message if body.error else body.reason
+            yield _Shown("failure", f"The response ended: {body.status}", [Block("prose", cause)] if cause else [])
+        case events.ModelFailed():
+            yield _Shown("failure", "The model call failed", [Block("prose", body.error.message)])
+        case events.Input() | events.Output() | events.Compacted():
+            yield from _show_item(body.item)
+        case events.Note():
+            yield _Shown("note", f"Note to the model: {body.topic}", [Block("output", body.text)])
+        case events.WorkspaceOpened():
+            yield _Shown("workspace", f"Container {body.container_id}", _workspace_blocks(body))
+        case events.SessionImported():
+            yield _Shown("workspace", "Imported from an archive")
+        case events.ToolCalled():
+            yield from _show_item(body.item if isinstance(body.item, items.ShellCall) else body.call)
+        case events.ShellRan():
+            ran[body.call_id] = body
+        case events.ToolReturned(item=items.ShellOutput() as output):
+            yield _shell_result(output, ran.pop(output.call_id, None))
+        case events.ToolReturned():
+            yield from _show_item(body.result)
+        case events.WorkspaceClosed() if body.artifacts:
+            yield _Shown("files", "Written by jobs", artifacts=body.artifacts)
+        case Searched() | Opened():
+            yield _web(body)
+        case Spawned():
+            setting = Block("output", f"model: {body.model}\ntools: {', '.join(body.tools)}")
+            yield _Shown("agent", f"Spawned by {body.parent}", [setting, Block("prose", body.task, "task")])
+        case Posted():
+            yield _Shown("agent", f"{body.purpose.capitalize()} for {body.recipient}", [Block("prose", body.text)])
+        case Stopped():
+            yield _Shown("agent", f"Stopped: {body.status}", [Block("prose", body.cause)] if body.cause else [])
+        case _ if type(body).__module__ != events.__name__ or type(body) is events.Body:
+            yield _Shown("other", event.type, [_json(event.body)])
+
+
+def _show_item(item: items.Item) -> Iterator[_Shown]:
+    match item:
+        case items.Message():
+            kind: Kind = "system" if item.role == "developer" else item.role
+            yield _Shown(kind, item.role.capitalize(), [_part(part) for part in item.content])
+        case items.Reasoning():
+            if item.text:
+                yield _Shown("reasoning", "Reasoning", [Block("prose", item.text)])
+        case items.ShellCall():
+            yield _Shown("call", "Shell", [Block("command", command) for command in item.action.commands])
+        case items.ShellOutput():
+            yield _shell_result(item, None)
+        case items.FunctionCall():
+            yield _Shown("call", f"Call of {item.name}", [Block("json", item.arguments)])
+        case items.FunctionOutput():
+            yield _Shown("result", "Result", [Block("output", item.text)])
+        case items.AgentMessage():
+            text = "\n".join(getattr(part, "text", "") for part in item.content)
+            yield _Shown("agent", f"Message from {item.author}", [Block("prose", text)])
+        case items.Compaction():
+            summary = read_summary(item)
+            yield _Shown(
+                "compaction", f"Compaction of {summary.dropped.items} items", [Block("prose", summary.summary)]
+            )
+        case _:
+            yield _Shown("other", str(item.__struct_config__.tag), [_json(item)])
+
+
+def _part(part: items.Part) -> Block:
+    if isinstance(part, items.InputImage):
+        return Block("prose", part.file_id or (part.image_url or "").partition(",")[0], "image")
+    if isinstance(part, items.InputFile):
+        return Block("prose", part.filename or part.file_id or "", "file")
+    return Block("prose", items.text_of([part]))
+
+
+def _shell_result(output: items.ShellOutput, ran: events.ShellRan | None) -> _Shown:
+    blocks = []
+    for index, result in enumerate(output.output):
+        full = ran.output[index] if ran and index < len(ran.output) else events.FullOutput()
+        outcome = f"exit code {result.outcome.exit_code}" if isinstance(result.outcome, items.Exit) else "timeout"
+        label = f"command {index + 1}: {outcome}" if len(output.output) > 1 else outcome
+        blocks.append(Block("output", result.stdout, label, full.stdout_digest))
+        if result.stderr:
+            blocks.append(Block("output", result.stderr, "stderr", full.stderr_digest))
+    return _Shown(
+        "result", f"Result, after {ran.duration_ms} ms" if ran else "Result", blocks, ran.artifacts if ran else []
+    )
+
+
+def _web(body: Searched | Opened) -> _Shown:
+    if isinstance(body, Searched):
+        title = f"Search: {body.query}"
+        lines = [
+            f"{hit.rank}. {hit.url}  {hit.title}" + (f"  [left out: {hit.filtered}]" if hit.filtered else "")
+            for hit in body.results
+        ]
+    else:
+        title = f"Page: {body.url}"
+        lines = [f"{body.final_url}  {body.content_type}  {body.fetched.size} bytes"] if body.fetched else []
+    found = [Block("output", "\n".join(lines), "fetched", body.fetched.digest)] if body.fetched else []
+    return _Shown("search", title, found + ([Block("prose", body.error, "error")] if body.error else []))
+
+
+def _workspace_blocks(opened: events.WorkspaceOpened) -> list[Block]:
+    network = opened.network or events.Network()
+    lists = {
+        "skills": [f"{skill.name}  version {skill.version or 'inline'}  {skill.digest}" for skill in opened.skills],
+        "files placed": [f"{file.path}  {file.bytes} bytes  {file.digest}" for file in opened.files],
+        "allowed domains": network.allowed_domains,
+        "secrets": network.secrets,
+    }
+    return [Block("output", "\n".join(lines), label) for label, lines in lists.items() if lines]
+
+
+def _json(value: object) -> Block:
+    """Long strings are cut: an event may carry a whole web page."""
+
+    def cut(string: re.Match[str]) -> str:
+        return string[0] if len(string[0]) <= _LONGEST_STRING else f'{string[0][:_LONGEST_STRING]}…"'
+
+    return Block("json", _STRING.sub(cut, msgspec.json.format(msgspec.json.encode(value)).decode()))
