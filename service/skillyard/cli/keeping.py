@@ -1,0 +1,124 @@
+"""`skillyard run --session DIR`: the folder is the record, and the server is told what it needs of it."""
+
+import base64
+import io
+import stat
+import zipfile
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from skillyard.cli.client import Client, segment
+from skillyard.cli.output import Failure, say, warn
+from skillyard.cli.records import as_events, send, verified
+from skillyard.journal.events import Event
+from skillyard.portability.archive.folder import SessionFolder
+from skillyard.portability.archive.layout import blob_name
+from skillyard.portability.archive.verify import read_tree
+from skillyard.portability.record import WorkspaceState, last_workspace
+from skillyard.sessions import events
+from skillyard.sessions.history import History
+from skillyard.sessions.items import FunctionOutput
+from skillyard.storage.trees import expand
+from skillyard.workspaces.records import AttachedSkill
+
+_INTERRUPTED = "The run was interrupted before this call's result was recorded. Its changes may be missing."
+# The events after which a run waits, on a model or on commands.
+_PAUSES = (events.ModelCalled.kind, events.ToolCalled.kind, events.ResponseFinished.kind)
+
+
+class Keeper:
+    def __init__(self, client: Client, folder: SessionFolder) -> None:
+        self._client = client
+        self._folder = folder
+        self._pending: list[Event] = []
+
+    def continue_in(self, request: dict[str, Any]) -> None:
+        """Turn a request for a new session into one that goes on from the folder."""
+        request["include"] = ["events"]
+        record = self._folder.record
+        if record.head is None:
+            return
+        history = History(facts := record.facts())
+        earlier = history.continuation()
+        unanswered = [
+            FunctionOutput(call_id=call.call_id, output=_INTERRUPTED, status="incomplete")
+            for call in history.agents[events.ROOT].unanswered()
+        ]
+        request["input"] = msgspec.to_builtins([*earlier, *unanswered]) + request["input"]
+        request["parent_event"] = {"hash": record.head, "items": len(earlier)}
+        request["instructions"] = request["instructions"] or history.instructions
+        if state := last_workspace(facts):
+            environment = request["tools"][0]["environment"]
+            environment["container_id"] = self._container(state)
+            environment["skills"] = self._skills(state.skills, environment["skills"] or [])
+
+    def take(self, event: Any) -> None:
+        self._pending += as_events([event])
+        if event["type"] in _PAUSES:
+            self._save()
+
+    def finish(self) -> None:
+        self._save()
+        if state := last_workspace(self._folder.record.facts()):
+            known = self._folder.record.containers.get(state.container_id)
+            path = f"/containers/{segment(state.container_id)}/events"
+            try:
+                log = as_events(self._client.pages(path, order="asc", after=known[-1].id if known else None))
+            except Failure as failure:
+                if failure.status not in (400, 404):  # The run failed before it reached a container of this server.
+                    raise
+            else:
+                self._folder.extend_container_log(state.container_id, log)
+
+    def _save(self) -> None:
+        self._folder.append(self._pending, self._fetch)
+        self._pending = []
+
+    def _fetch(self, digest: str) -> Iterator[bytes]:
+        with self._client.stream("GET", f"/artifacts/{segment(digest)}") as reply:
+            yield from reply.iter_bytes()
+
+    def _container(self, state: WorkspaceState) -> str:
+        """The last container, if it is still as the folder says. Otherwise a new one, made from the folder."""
+        path = f"/containers/{segment(state.container_id)}"
+        try:
+            attached = [skill["digest"] for skill in self._client.get(f"{path}/skills")["skills"]]
+            found = self._client.post(f"{path}/snapshots")["digest"], attached
+            if found == (state.snapshot, [skill.digest for skill in state.skills]):
+                return state.container_id
+        except Failure as failure:
+            if failure.status not in (400, 404):
+                raise
+        say(f"Restoring the workspace from {self._folder.root}.", err=True, dim=True)
+        with verified(self._folder.root) as archive:
+            restored = send(self._client, archive, store=False, part=archive.record.workspace_only())
+        for warning in restored["warnings"]:
+            warn(warning["message"])
+        return str(restored["container_id"])
+
+    def _skills(self, had: Sequence[AttachedSkill], asked: Sequence[Any]) -> list[Any] | None:
+        """The session keeps its own copy of each skill, unless a version is asked for. None changes nothing."""
+        names = {name for skill in had for name in (skill.name, skill.skill_id)}
+        added = [wanted for wanted in asked if wanted["version"] or wanted["skill_id"] not in names]
+        if not added:
+            return None
+        replaced = {self._client.get(f"/skills/{segment(wanted['skill_id'])}")["name"] for wanted in added}
+        return [*(self._inline(skill) for skill in had if skill.name not in replaced), *added]
+
+    def _inline(self, skill: AttachedSkill) -> dict[str, Any]:
+        root, package = self._folder.root, io.BytesIO()
+        with zipfile.ZipFile(package, "w") as archive:
+            for path, entry in expand(skill.digest, partial(read_tree, root)).items():
+                if entry.kind == "file":
+                    member = zipfile.ZipInfo(f"{skill.path.rpartition('/')[2]}/{path}")
+                    member.external_attr = (stat.S_IFREG | (0o755 if entry.executable else 0o644)) << 16
+                    archive.writestr(member, (root / blob_name(entry.digest)).read_bytes(), zipfile.ZIP_DEFLATED)
+        source = {
+            "type": "base64",
+            "media_type": "application/zip",
+            "data": base64.b64encode(package.getvalue()).decode(),
+        }
+        return {"type": "inline", "name": skill.name, "description": skill.description, "source": source}

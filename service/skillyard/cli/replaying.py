@@ -1,0 +1,67 @@
+"""Runs an archive's commands again, through a server and with no model."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+
+from skillyard.cli.client import Client
+from skillyard.cli.output import print_json, say, warn
+from skillyard.cli.records import send
+from skillyard.portability.archive.verify import Verified
+from skillyard.portability.replay import ArtifactReport, CommandReport, Stretch, compare_artifacts, compare_call, plan
+from skillyard.workspaces.calls import ShellResult
+
+_COLOURS = {"same": "green", "unfinished": "yellow"}
+
+
+def replay(client: Client, archive: Verified) -> Iterator[CommandReport | ArtifactReport]:
+    told = set()
+    for stretch in plan(archive.record):
+        restored = send(client, archive, store=False, part=archive.record.up_to(stretch.start))
+        for message in {warning["message"] for warning in restored["warnings"]} - told:
+            told.add(message)
+            warn(message)
+        container = f"/containers/{restored['container_id']}"
+        try:
+            yield from _run(client, container, stretch)
+        finally:
+            client.delete(container)
+
+
+def report(findings: Iterable[CommandReport | ArtifactReport], as_json: bool) -> bool:
+    """Prints each finding as it comes, and says whether nothing differed."""
+    commands, artifacts = [], []
+    for finding in findings:
+        if isinstance(finding, CommandReport):
+            commands.append(finding)
+            where = f"  ({', '.join(finding.differences)})" if finding.differences else ""
+            what = f"step {finding.step}: $ {' '.join(finding.command.split())[:100]}{where}"
+        else:
+            artifacts.append(finding)
+            what = finding.path
+        if not as_json:
+            say(f"{finding.verdict:<10}  {what}", fg=_COLOURS.get(finding.verdict, "red"))
+    same = {finding.verdict for finding in [*commands, *artifacts]} <= _COLOURS.keys()
+    if as_json:
+        print_json({"same": same, "commands": commands, "artifacts": artifacts})
+    else:
+        say(f"{_share(commands)} commands and {_share(artifacts)} artifacts came out the same.")
+    return same
+
+
+def _share(findings: Sequence[CommandReport | ArtifactReport]) -> str:
+    return f"{sum(finding.verdict == 'same' for finding in findings)} of {len(findings)}"
+
+
+def _run(client: Client, container: str, stretch: Stretch) -> Iterator[CommandReport | ArtifactReport]:
+    written: dict[str, str] = {}
+    for call in stretch.calls:
+        # Nobody knows how far an interrupted call got, and it may be one that never ends.
+        if call.ran.status == "interrupted":
+            yield from compare_call(call, [])
+            continue
+        request = msgspec.structs.asdict(call.action) | {"yield_ms": call.yield_ms}
+        result = msgspec.convert(client.post(f"{container}/exec", json=request), ShellResult)
+        written |= {artifact.path: artifact.digest for artifact in result.artifacts}
+        yield from compare_call(call, result.output)
+    yield from compare_artifacts(stretch.artifacts, written)
