@@ -43,13 +43,14 @@ async def attachment(
         await chunks.aclose()
 
     headers = {
+        "content-type": media_type,
         "content-disposition": content_disposition(filename),
         "x-content-type-options": "nosniff",
         "content-security-policy": "sandbox; default-src 'none'",
         **({} if size is None else {"content-length": str(size)}),
         **headers,
     }
-    return Stream(body(), media_type=media_type, status_code=status, headers=headers, background=BackgroundTask(close))
+    return Stream(body(), status_code=status, headers=headers, background=BackgroundTask(close))
 
 
 async def blob_attachment(

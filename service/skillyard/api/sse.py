@@ -53,7 +53,6 @@ def event_stream(events: AsyncGenerator[tuple[str, object]], keep_alive: float =
     # The request's task may end without running `stop`, for example at shutdown.
     if request_task := asyncio.current_task():
         request_task.add_done_callback(lambda _: producer.cancel())
-    headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
-    return Stream(
-        consume(), status_code=200, media_type="text/event-stream", headers=headers, background=BackgroundTask(stop)
-    )
+    # As a header: Litestar lets the handler's media type overrule a stream's.
+    headers = {"content-type": "text/event-stream", "cache-control": "no-store", "x-accel-buffering": "no"}
+    return Stream(consume(), status_code=200, headers=headers, background=BackgroundTask(stop))
