@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillyard.errors import InvalidRequest
-from skillyard.runs.request import ResponseRequest, read
+from skillyard.runs.reading import read
+from skillyard.runs.request import ResponseRequest
 from tests.rigs.model_server import call, say, shell, think
 from tests.rigs.responses import hosted, kinds, refusal, replayed, respond, user
 

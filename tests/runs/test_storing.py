@@ -1,3 +1,4 @@
+import base64
 import secrets
 
 import openai
@@ -84,6 +85,15 @@ def test_a_conversation_gathers_its_items_and_those_of_its_responses(api, model_
     assert "Lost." not in script.requests[-1].text
     assert conversations.items.retrieve(items[2].id, conversation_id=conversation.id) == items[2]
     assert conversations.update(conversation.id, metadata={"topic": "b"}).metadata == {"topic": "b"}
+
+
+@pytest.mark.parametrize("tools", [[HOSTED_SHELL], []], ids=["placed", "shown"])
+def test_a_file_added_to_a_conversation_reaches_its_next_response(api, model_server, tools):
+    file = {"type": "input_file", "filename": "a.txt", "file_data": base64.b64encode(b"the content").decode()}
+    conversation = api.openai.conversations.create(items=[{"role": "user", "content": [file]}]).id
+    script = model_server.script(*([shell("cat a.txt")] if tools else []), "Read.")
+    respond(api, script, "Read it.", tools=tools, conversation=conversation)
+    assert script.requests[-1].text.count("the content") == 1
 
 
 def test_a_conversation_takes_one_response_at_a_time(api, model_server):

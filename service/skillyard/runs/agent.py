@@ -86,6 +86,16 @@ class Agent:
         if self.context.configured != self.configuration:
             self.record(self.configuration)
 
+    def call(self, choice: prompt.ToolChoice) -> events.ModelCalled:
+        limit = self.run.request.max_output_tokens
+        spent_out = self.out_of_calls and self.hosted and len(self.hosted) == len(self.tools)
+        return events.ModelCalled(
+            model=self.model.name,
+            issuer=self.model.issuer,
+            tool_choice="none" if spent_out else choice,
+            max_output_tokens=limit and max(1, limit - self.run.spent.output_tokens),
+        )
+
     async def work(self, *, resume: bool = False) -> Reason | None:
         """Returns why it stopped short, if it did. With `resume`, the last reply in the log is seen through first."""
         self.configure()
@@ -121,14 +131,7 @@ class Agent:
         await self.run.output.room()
         for tool in self.hosted:
             await tool.before_step(self)
-        limit = self.run.request.max_output_tokens
-        spent_out = self.out_of_calls and self.hosted and len(self.hosted) == len(self.tools)
-        call = events.ModelCalled(
-            model=self.model.name,
-            issuer=self.model.issuer,
-            tool_choice="none" if spent_out else choice,
-            max_output_tokens=limit and max(1, limit - self.run.spent.output_tokens),
-        )
+        call = self.call(choice)
         await self.compactor.make_room()
         while True:
             try:

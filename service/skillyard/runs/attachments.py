@@ -37,7 +37,7 @@ class Attachments:
         self._project = project
         self._files = files
         self._storage = storage
-        self._has_container = has_container
+        self.has_container = has_container
 
     async def image(self, part: InputImage) -> InputImage:
         if part.file_id:
@@ -63,10 +63,10 @@ class Attachments:
                 code="unsupported_field",
                 param="input.file_url",
             )
-        if part.file_id and self._has_container:
+        if part.file_id and self.has_container:
             return self._place((await self._files.get(self._project, part.file_id)).filename, part.file_id, old)
         name, content = await (self._read(part.file_id) if part.file_id else asyncio.to_thread(_inline, part))
-        if self._has_container:
+        if self.has_container:
             return self._place(name, content, old)
         _refuse_large(name, len(content))
         if pdf_allowed and content.startswith(b"%PDF-"):

@@ -18,6 +18,7 @@ from skillyard.storage.catalog import Catalog, serialize
 _KEY_SECONDS = 24 * 3600
 # The SDKs back off for at most 8 s, and obey a Retry-After of at most 120 s.
 _RETRY_SECONDS = 300
+_TAKEN_AT_ONCE = 20
 _UNFINISHED = claims.c.finished_at.is_(None)
 _FENCE = sa.update(claims).where(claims.c.id == sa.bindparam("run"), claims.c.epoch == sa.bindparam("held"))
 
@@ -108,15 +109,16 @@ class Claims:
     async def ask_to_cancel(self, id: str) -> None:
         await self._catalog.execute(sa.update(claims).where(claims.c.id == id, _UNFINISHED).values(cancelled=True))
 
-    async def take_over(self, limit: int = 20) -> list[Claim]:
-        """Claim runs whose owners have fallen silent."""
+    async def take_over(self, ours: Collection[str]) -> list[Claim]:
+        """Claim runs whose owners have fallen silent. `ours` are alive, however late their renewal is."""
         lapsed = claims.c.held_until < time.time()
-        found = await self._catalog.rows(sa.select(claims.c.id).where(lapsed).order_by(claims.c.id).limit(limit))
+        rows = await self._catalog.rows(sa.select(claims.c.id).where(lapsed).limit(len(ours) + _TAKEN_AT_ONCE))
+        found = [row.id for row in rows if row.id not in ours][:_TAKEN_AT_ONCE]
         if not found:
             return []
         statement = (
             sa.update(claims)
-            .where(lapsed, claims.c.id.in_([row.id for row in found]))
+            .where(lapsed, claims.c.id.in_(found))
             .values(epoch=claims.c.epoch + 1, held_until=time.time() + self._lease)
             .returning(claims)
         )

@@ -13,9 +13,9 @@ from skillyard.paging import Page, PageRequest
 from skillyard.projects.callers import Caller
 from skillyard.runs.attachments import Attachments
 from skillyard.runs.intake import Intake, agent_of
-from skillyard.runs.opening import Services
 from skillyard.runs.request import InputItem
 from skillyard.runs.response import output_of
+from skillyard.runs.services import Services
 from skillyard.sessions import events, ledger
 from skillyard.sessions.events import Body, Fact
 from skillyard.sessions.items import Item
@@ -78,8 +78,8 @@ class Conversations:
         )
 
     async def _read(self, project: str, items: Sequence[InputItem], past: list[Fact]) -> list[events.Input]:
-        attachments = Attachments(project, self._services.files, self._services.storage, has_container=False)
-        return await Intake(project, self._services.sessions, attachments, past).read(items)
+        attachments = Attachments(project, self._services.files, self._services.storage, has_container=True)
+        return await Intake(project, self._services.sessions, attachments, past).keep(items)
 
 
 def _append(db: sa.Connection, project: str, id: str, inputs: Sequence[events.Input]) -> Session:

@@ -50,14 +50,12 @@ class Erasure:
         def write(db: sa.Connection) -> None:
             ledger.conversation(db, project, id)
             line = ledger.history(db, project, id, ledger.lock_idle(db, project, id).head)
-            at = next(
-                (at for at, fact in enumerate(line) if (it := events.item_of(fact.body)) and it.id == item_id), None
-            )
-            if at is None:
+            found = [at for at, fact in enumerate(line) if (item := events.item_of(fact.body)) and item.id == item_id]
+            if not found:
                 raise NotFound(f"The conversation has no item {item_id!r}.", code="item_not_found")
             # A result's full output is named by the event before it.
-            ran = line[at - 1 : at] if at and isinstance(line[at - 1].body, events.ShellRan) else []
-            _erase(db, project, id, {fact.id for fact in [*ran, line[at]]})
+            found += [at - 1 for at in found if at and isinstance(line[at - 1].body, events.ShellRan)]
+            _erase(db, project, id, {line[at].id for at in found})
 
         await self._catalog.write(write)
         await self._workspaces.purge(project)

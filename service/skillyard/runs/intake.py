@@ -1,6 +1,7 @@
 """From the items that a caller sent to the events that record them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -21,6 +22,7 @@ from skillyard.sessions.items import (
     InputText,
     Item,
     Message,
+    Part,
     PlainItem,
     Reasoning,
     ShellCall,
@@ -48,7 +50,8 @@ def agent_of(item: Item) -> str:
 
 
 class Intake:
-    def __init__(self, project: str, sessions: Sessions, attachments: Attachments, past: Iterable[Fact]) -> None:
+    def __init__(self, project: str, sessions: Sessions, attachments: Attachments, past: Sequence[Fact]) -> None:
+        self._past = past
         self._project = project
         self._sessions = sessions
         self._attachments = attachments
@@ -60,6 +63,25 @@ class Intake:
         items = [await self._item(item) for item in listed]
         last_turn = max((at for at, item in enumerate(items) if _is_models(item)), default=-1)
         return [await self._input(item, old=at < last_turn) for at, item in enumerate(items)]
+
+    async def keep(self, given: Sequence[InputItem]) -> list[events.Input]:
+        """For items that are added outside a response. Their files stay in them, until `overdue` delivers them."""
+        inputs = []
+        for item in [await self._item(item) for item in given]:
+            read = await self._input(item, old=False)
+            inputs.append(replace(read, item=replace(item, id=read.item.id)) if _files_in(item) else read)
+        return inputs
+
+    async def overdue(self) -> list[events.Output]:
+        """Files added since the last response go to the container. Without one, these events show them."""
+        added = takewhile(lambda fact: fact.body is None or isinstance(fact.body, events.Input), reversed(self._past))
+        shown = []
+        for item in reversed([fact.body.item for fact in added if isinstance(fact.body, events.Input)]):
+            deliverable = [part for part in _files_in(item) if part.file_id or part.file_data is not None]
+            parts: list[Part] = [await self._part(part, False, True) for part in deliverable]
+            if parts and not self._attachments.has_container:
+                shown.append(events.Output(item=Message(id=item.id, role="user", content=parts)))
+        return shown
 
     async def _item(self, item: InputItem) -> Item:
         if isinstance(item, CompactionTrigger):
@@ -118,6 +140,10 @@ class Intake:
         if isinstance(part, InputFile):
             return await self._attachments.file(part, old=old, pdf_allowed=pdf_allowed)
         return await self._attachments.image(part) if isinstance(part, InputImage) else part
+
+
+def _files_in(item: Item) -> list[InputFile]:
+    return [part for part in item.content if isinstance(part, InputFile)] if isinstance(item, Message) else []
 
 
 def _is_models(item: Item) -> bool:

@@ -9,8 +9,8 @@ import structlog
 from skillyard.errors import Unavailable
 from skillyard.runs.claims import Claim, Claims
 from skillyard.runs.job import Job, Work
-from skillyard.runs.opening import Services
 from skillyard.runs.run import Run
+from skillyard.runs.services import Services
 from skillyard.runs.takeover import restore
 
 log = structlog.get_logger()
@@ -36,7 +36,7 @@ class Jobs:
     def launch(self, run: Run, work: Work) -> Job:
         run.suspending = self.draining and run.request.background
         self.running[run.id] = job = Job(run, self._claims, work)
-        job.ended.add_done_callback(lambda _: self.running.get(run.id) is job and self.running.pop(run.id))
+        job.ended.add_done_callback(lambda _: self.running.pop(run.id))
         return job
 
     async def renew(self) -> None:
@@ -55,12 +55,9 @@ class Jobs:
 
     async def take_over(self) -> None:
         if not self.draining:
-            await asyncio.gather(*map(self._take, await self._claims.take_over()))
+            await asyncio.gather(*map(self._take, await self._claims.take_over({*self.running, *self._opening})))
 
     async def _take(self, claim: Claim) -> None:
-        if stale := self.running.get(claim.id):
-            stale.stop(claim.lost())
-            await asyncio.wait([stale.ended])
         with self.opening(claim):
             restored = await restore(self._services, claim)
         if restored is None:

@@ -2,17 +2,21 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 
 import sqlalchemy as sa
 
+from skillyard.errors import NotFound
 from skillyard.journal.events import Event, seal
 from skillyard.runs import streams
 from skillyard.runs.claims import Claim
 from skillyard.runs.feed import Feed
 from skillyard.sessions import ledger
-from skillyard.sessions.events import Body, Fact, ResponseFinished
+from skillyard.sessions.events import Body, Fact, ResponseFinished, ToolCalled
 from skillyard.sessions.history import History
+from skillyard.sessions.items import InContainer, ShellCall
 from skillyard.storage.catalog import Catalog
+from skillyard.workspaces.erasing import forget_calls
 
 _DELAY_SECONDS = 0.05
 
@@ -104,6 +108,7 @@ class Recorder:
         bodies = [fact.body for fact in self.facts[self._committed :] if fact.body is not None]
         self._committed = len(self.events)
         ending = next((body for body in bodies if isinstance(body, ResponseFinished)), None)
+        settled = _shell_calls(self.bodies) if ending and session_id else {}
 
         def write(db: sa.Connection) -> None:
             if first:
@@ -113,7 +118,21 @@ class Recorder:
                 ledger.append(db, claim.project, session_id, sealed, bodies)
                 ledger.advance(db, session_id, claim.id, sealed[-1].id, ending.status if ending else "in_progress")
             streams.append(db, claim.id, frames)
+            # The log has these results now. Left in the container, they would outlive the response's erasure.
+            for container_id, call_ids in settled.items():
+                with suppress(NotFound):
+                    forget_calls(claim.project, container_id, call_ids, db)
             if ending:
                 claim.finish(db)
 
         await self._catalog.write(write)
+
+
+def _shell_calls(bodies: list[Body]) -> dict[str, list[str]]:
+    """The ids of the calls that a response made, by container."""
+    calls: dict[str, list[str]] = {}
+    for body in bodies:
+        item = body.item if isinstance(body, ToolCalled) else None
+        if isinstance(item, ShellCall) and isinstance(item.environment, InContainer):
+            calls.setdefault(item.environment.container_id, []).append(item.id)
+    return calls

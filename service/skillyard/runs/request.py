@@ -1,17 +1,23 @@
-"""A request for a response: its fields, and reading it as clients really write it."""
+"""The fields of a request for a response."""
 
-import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from skillyard.errors import InvalidRequest
 from skillyard.models.prompt import Options, OutputFormat
-from skillyard.runs.tool_options import FunctionTool, MultiAgent, RequestChoice, RequestTool, ShellTool, Strict
-from skillyard.sessions.items import Item
-
-T = TypeVar("T")
+from skillyard.runs.tool_options import (
+    AutoContainer,
+    FunctionTool,
+    LocalEnvironment,
+    MultiAgent,
+    RequestChoice,
+    RequestTool,
+    ShellTool,
+    Strict,
+)
+from skillyard.sessions.items import InContainer, Item
 
 Metadata = Annotated[
     dict[Annotated[str, Meta(max_length=64)], Annotated[str, Meta(max_length=512)]], Meta(max_length=16)
@@ -129,8 +135,10 @@ class ResponseRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, for
         return self.conversation.id if isinstance(self.conversation, ConversationId) else self.conversation
 
     @property
-    def shell(self) -> ShellTool | None:
-        return next((tool for tool in self.tools if isinstance(tool, ShellTool)), None)
+    def environment(self) -> AutoContainer | InContainer | LocalEnvironment | None:
+        """Where shell calls run. None without the shell tool."""
+        shell = next((tool for tool in self.tools if isinstance(tool, ShellTool)), None)
+        return None if shell is None else shell.environment or LocalEnvironment()
 
     @property
     def compaction(self) -> ContextManagement:
@@ -203,71 +211,3 @@ class CompactRequest(Struct, frozen=True, kw_only=True):
     input: str | Annotated[list[InputItem], Meta(max_length=50_000)] = []
     previous_response_id: str | None = None
     instructions: str | None = None
-
-
-def read(body: bytes, kind: type[T]) -> T:
-    """Decode a request whose `input` or `items` are in any of the forms that OpenAI's API takes."""
-    try:
-        fields = _without_nulls(msgspec.json.decode(body or b"{}"))
-        if isinstance(fields, dict):
-            for name in ("input", "items"):
-                if isinstance(fields.get(name), list):
-                    fields[name] = [_spelled_out(item) for item in fields[name]]
-            for name in fields.keys() & {"text", "reasoning"}:
-                fields[name] = _without_nulls(fields[name])
-            if isinstance(choice := fields.get("tool_choice"), dict) and str(choice.get("type")).startswith(
-                "web_search"
-            ):
-                fields["tool_choice"] = {"type": "web_search_preview"}
-            if isinstance(fields.get("tools"), list):
-                fields["tools"] = [_tool(tool) for tool in fields["tools"]]
-        return msgspec.convert(fields, kind)
-    except msgspec.ValidationError as error:
-        raise _refusal(str(error)) from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InvalidRequest(f"The body is not valid JSON: {error}.", code="invalid_json") from None
-
-
-def _without_nulls(value: Any) -> Any:
-    return {name: inner for name, inner in value.items() if inner is not None} if isinstance(value, dict) else value
-
-
-def _tool(tool: Any) -> Any:
-    if isinstance(tool, dict) and str(tool.get("type")).startswith("web_search"):
-        tool = tool | {"type": "web_search"}
-    return _without_nulls(tool)
-
-
-def _spelled_out(item: Any) -> Any:
-    """Supply the `type` that messages and references may lack, and the parts that a string stands for."""
-    if not isinstance(item := _without_nulls(item), dict):
-        return item
-    if item.setdefault("type", "message" if "role" in item or "content" in item else "item_reference") == "message":
-        text_type = "output_text" if item.get("role") == "assistant" else "input_text"
-        content = item.get("content")
-        if isinstance(content, str):
-            content = [{"type": text_type, "text": content}]
-        if isinstance(content, list):
-            item["content"] = [_part(part, text_type) for part in content]
-    elif item["type"] == "function_call_output" and isinstance(item.get("output"), list):
-        item["output"] = [_part(part, "input_text") for part in item["output"]]
-    return item
-
-
-def _part(part: Any, text_type: str) -> Any:
-    if isinstance(part, dict) and part.get("type") in ("input_text", "output_text", "text"):
-        part = part | {"type": text_type}
-    return _without_nulls(part)
-
-
-def _refusal(complaint: str) -> InvalidRequest:
-    reason, _, path = complaint.partition(" - at ")
-    path = path.rpartition("`$")[2].strip(".`")
-    if named := re.fullmatch(r"Object (contains unknown|missing required) field `(.*)`", reason, re.DOTALL):
-        field = f"{path}.{named[2]}".removeprefix(".")
-        if named[1] == "missing required":
-            return InvalidRequest(f"`{field}` is required.", code="missing_field", param=field)
-        return InvalidRequest(f"`{field}` is not supported here.", code="unsupported_field", param=field)
-    if named := re.fullmatch(r"Invalid (?:enum )?value (.*)", reason, re.DOTALL):
-        return InvalidRequest(f"`{path}`: {named[1]} is not supported here.", code="unsupported_value", param=path)
-    return InvalidRequest(f"`{path or 'body'}`: {reason}.", code="invalid_value", param=path or None)

@@ -125,6 +125,6 @@ class Run:
 
     def response(self) -> Response:
         response = render(self.id, self.recorder.session_id, self.recorder.bodies)
-        response.retention = list(self.kept.values())
+        response.retention = sorted(self.kept.values(), key=lambda kept: kept.kind == "container")
         response.events = list(self.recorder.events) if "events" in self.request.include else UNSET
         return response

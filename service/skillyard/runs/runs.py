@@ -18,13 +18,15 @@ from skillyard.runs.claims import Attempt, Claim, Claims
 from skillyard.runs.feed import Frame
 from skillyard.runs.job import Job, answer
 from skillyard.runs.jobs import Jobs
-from skillyard.runs.opening import Opening, Services
+from skillyard.runs.opening import Opening
 from skillyard.runs.output import retell
 from skillyard.runs.request import CompactionTrigger, CompactRequest, ContextManagement, ResponseRequest
 from skillyard.runs.response import Response, ResponseUsage
+from skillyard.runs.services import Services
 from skillyard.runs.stored import StoredResponses
 from skillyard.sessions.items import Item, user_message
 
+_SUCCEEDED = ("completed", "incomplete")
 _POLL_SECONDS = 0.1
 _REMEMBERED_SECONDS = 600
 _REMEMBERED_BYTES = 16 << 20
@@ -136,19 +138,20 @@ class Runs:
 
     async def _first_result(self, earlier: Claim, request: ResponseRequest) -> Response | None:
         """What a repeated request is answered with. None if the first attempt came to nothing."""
+        job = None if earlier.background else self.jobs.running.get(earlier.id)
+        if job and (first := await asyncio.shield(job.ended)) and first.status in _SUCCEEDED and job.run.recorder.acted:
+            return first
         claim: Claim | None = earlier
         while claim and claim.finished_at is None and not (claim.background and claim.stored_as):
             await asyncio.sleep(_POLL_SECONDS)
             claim = (await self.claims.current([claim.id])).get(claim.id)
         if claim is None or not claim.acted:
             return None
-        if job := None if claim.background else self.jobs.running.get(claim.id):
-            await asyncio.wait([job.ended])
         if claim.id in self._remembered:
             return self._remembered[claim.id][2]
         if claim.stored_as:
             first = await self.stored.get(claim.project, claim.id, request.include)
-            if first.background or first.status in ("completed", "incomplete"):
+            if first.background or first.status in _SUCCEEDED:
                 return first
         raise Conflict(
             f"This request was already carried out as {claim.id}, and is not run again, since its commands may have "
@@ -159,7 +162,7 @@ class Runs:
         )
 
     def _remember(self, response: Response | None) -> None:
-        if response and response.status in ("completed", "incomplete"):
+        if response and response.status in _SUCCEEDED:
             self._remembered[response.id] = time.monotonic(), len(msgspec.json.encode(response)), response
             self._forget()
 

@@ -7,11 +7,11 @@ from skillyard.runs import streams
 from skillyard.runs.claims import Claim
 from skillyard.runs.feed import Feed
 from skillyard.runs.job import Work, answer
-from skillyard.runs.opening import Services
 from skillyard.runs.output import Slot
 from skillyard.runs.recorder import Recorder
 from skillyard.runs.response import request_of
 from skillyard.runs.run import Run
+from skillyard.runs.services import Services
 from skillyard.runs.shell import HostedShell
 from skillyard.sessions import events, ledger
 from skillyard.sessions.events import ROOT, Reason

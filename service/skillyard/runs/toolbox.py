@@ -22,9 +22,10 @@ from skillyard.sessions.events import ROOT
 
 def equip(run: Run, computer: Computer, factories: Sequence[ToolFactory]) -> None:
     request = run.request
-    if shell := request.shell:
-        local = shell.environment is None or isinstance(shell.environment, LocalEnvironment)
-        run.tools.append(LocalShell() if local else HostedShell(run, computer))
+    if request.environment:
+        run.tools.append(
+            LocalShell() if isinstance(request.environment, LocalEnvironment) else HostedShell(run, computer)
+        )
     run.tools += filter(None, (make(run) for make in factories))
     run.tools += [ClientFunction(tool) for tool in request.tools if isinstance(tool, FunctionTool)]
 

@@ -17,7 +17,8 @@ from skillyard.paging import Page
 from skillyard.runs.claims import Attempt
 from skillyard.runs.erasure import Erasure
 from skillyard.runs.feed import Frame
-from skillyard.runs.request import CompactRequest, ResponseRequest, read
+from skillyard.runs.reading import read
+from skillyard.runs.request import CompactRequest, ResponseRequest
 from skillyard.runs.response import Response
 from skillyard.runs.runs import CompactedResponse, InputTokens, Runs
 from skillyard.sessions.items import Item

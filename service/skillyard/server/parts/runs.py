@@ -4,14 +4,15 @@ from skillyard.files.files import Files
 from skillyard.models.routing import Models
 from skillyard.runs.conversations import Conversations
 from skillyard.runs.erasure import Erasure
-from skillyard.runs.opening import Services
 from skillyard.runs.runs import Runs
 from skillyard.runs.search.tool import Search
+from skillyard.runs.services import Services
 from skillyard.runs.settings import RunSettings
 from skillyard.runs.subagents.settings import SubagentSettings
 from skillyard.runs.subagents.tool import offer
 from skillyard.server.assembly import Parts
 from skillyard.sessions.sessions import Sessions
+from skillyard.skills.registry import Skills
 from skillyard.storage.storage import Storage
 from skillyard.workspaces.tables.tables import Tables
 from skillyard.workspaces.workspaces import Workspaces
@@ -23,6 +24,7 @@ async def assemble(parts: Parts) -> None:
         settings=settings,
         storage=storage,
         files=parts.get(Files),
+        skills=parts.get(Skills),
         workspaces=parts.get(Workspaces),
         tables=parts.get(Tables),
         models=parts.get(Models),
