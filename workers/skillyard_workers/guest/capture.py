@@ -9,7 +9,7 @@ from . import databases, layout, processes, wire
 from .container import Container
 from .execution import launch
 from .folders import FOLDER_FLAGS, insist, open_file, remove
-from .index import FOLDER, TOO_DEEP, UNKNOWN, Index, settle, stamp
+from .index import FOLDER, TOO_DEEP, UNKNOWN, Index, stamp
 from .loop import Pause, Turn
 from .streams import Stream
 
@@ -75,7 +75,7 @@ class _Capture:
         full = self._index.root + path
         try:
             info = insist(os.lstat, full)
-            await settle(info.st_ctime_ns)
+            await self._container.clock.settle(info.st_ctime_ns)
             if stat.S_ISLNK(info.st_mode):
                 await self._note("link", path, target=os.fsencode(insist(os.readlink, full)))
                 return True
@@ -140,7 +140,7 @@ class _Capture:
         os.mkdir(name, 0o700, dir_fd=service)
         container.watchdog.disk.uncounted.add(folder)
         try:
-            await settle(max(databases.journal_times(self._index.root + path), default=0))
+            await container.clock.settle(max(databases.journal_times(self._index.root + path), default=0))
             if not await self._copy(self._index.root + path, f"{folder}/database"):
                 return False
             fd = open_file(f"{folder}/database")

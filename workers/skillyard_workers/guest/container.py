@@ -6,6 +6,7 @@ import os
 import sys
 
 from . import layout
+from .clock import FileClock
 from .folders import create
 from .index import Index
 from .processes import Processes
@@ -24,6 +25,7 @@ class Container:
         self.programs = programs
         self.unfinished: set[str] = set()
         self.indexes = {root: Index(root, self.unfinished) for root in (layout.DATA, layout.HOME)}
+        self.clock = FileClock(tuple(self.indexes))
         self.writes = 0
         self.python = [sys.executable, "-I", "-S", "-c"]
         # The guest's own variables are the image's, but for those that a kubelet adds.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import stat
 from time import monotonic
 
@@ -23,6 +24,7 @@ class Disk:
         self.uncounted: set[str] = set()
         self._volumes = list({os.stat(folder).st_dev: folder for folder in layout.WRITABLE}.values())
         self._free = self._free_bytes()
+        self._written = 0
         self._taken = 0
         self._due = monotonic() + _REMEASURE_SECONDS
 
@@ -34,12 +36,16 @@ class Disk:
         """Whether a volume itself has no room left, whatever the limit allows."""
         return any(volume.f_bavail * volume.f_frsize < 1 << 16 for volume in map(os.statvfs, self._volumes))
 
+    def expect(self, size: int) -> None:
+        """Notes what the guest itself has written."""
+        self._taken += size
+
     async def overflowed(self, *, routine: bool = False) -> bool:
         """Whether use is above the limit and has grown since it was last measured."""
-        free = self._free_bytes()
-        self._taken += max(0, self._free - free)
-        self._free = free
-        # What others free on a shared volume hides what is taken here, hence the routine measurement.
+        # Either hint can miss growth: others free space on a shared volume, and not every kernel counts writes.
+        free, written = self._free_bytes(), _bytes_written(living=routine)
+        self._taken += max(0, self._free - free, written - self._written)
+        self._free, self._written = free, max(written, self._written)
         if self.used + self._taken <= self.limit and not (routine and monotonic() > self._due):
             return False
         began, before = monotonic(), self.used
@@ -74,6 +80,12 @@ class Disk:
                     pending.append(f"{folder}/{name}")
             await turn.share()
         return total + sum(linked.values()) + (self.limit if count > MAX_FILES else 0)
+
+
+def _bytes_written(*, living: bool) -> int:
+    """By the processes that have ended, and if asked by the living too."""
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN).ru_oublock * 512
+    return ended + sum(processes.figure(pid, "io", b"write_bytes:") for pid in (processes.pids() if living else ()))
 
 
 def _footprint(info: os.stat_result) -> tuple[int, bool, tuple[int, int] | None]:

@@ -9,7 +9,7 @@ from . import codec, layout, wire
 from .confinement import AsGuest
 from .container import Container
 from .folders import FOLDER_FLAGS, remove, write_all
-from .index import FOLDER, UNKNOWN, settle, stamp
+from .index import FOLDER, UNKNOWN, stamp
 from .loop import Turn
 from .streams import Refusal, Stream
 
@@ -45,7 +45,7 @@ async def restore(container: Container, stream: Stream, root: bytes, known: bool
     started = (container.processes.any_alive(), container.processes.started)
     written = await _Writer(container, _AsCommands(), limited).write_entries(stream, os.fsdecode(root).rstrip("/"))
     if known and written:
-        await settle(max(changed_ns for _, _, changed_ns in written))
+        await container.clock.settle(max(changed_ns for _, _, changed_ns in written))
         # A process could have changed a file within the clock tick of its writing.
         undisturbed = started == (False, container.processes.started)
         for path, value, _ in written:
@@ -79,7 +79,6 @@ class _Writer:
         self._container = container
         self._owner = owner
         self._limited = limited
-        self._unchecked_bytes = 0
 
     async def write_entries(self, stream: Stream, root: str) -> list[tuple[str, int, int]]:
         """Returns the path, stamp and change time of each entry."""
@@ -135,12 +134,10 @@ class _Writer:
         return kind, payload
 
     async def _check_room(self, size: int) -> None:
-        self._unchecked_bytes += size
-        if self._limited and self._unchecked_bytes > 1 << 20:
-            self._unchecked_bytes = 0
-            disk = self._container.watchdog.disk
-            if await disk.overflowed():
-                raise Refusal("disk_full", f"The container's disk holds at most {disk.limit} bytes.")
+        disk = self._container.watchdog.disk
+        disk.expect(size)
+        if self._limited and await disk.overflowed():
+            raise Refusal("disk_full", f"The container's disk holds at most {disk.limit} bytes.")
 
 
 def _temporary_name() -> str:

@@ -7,11 +7,10 @@ and the modification time still shows.
 from __future__ import annotations
 
 import os
-import time
 
 from . import databases
 from .folders import listing
-from .loop import Turn, sleep
+from .loop import Turn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,21 +28,11 @@ TOO_DEEP = 1
 # Equal to no real stamp: the host may have anything at this path.
 UNKNOWN = -1
 
-_CLOCK_REALTIME_COARSE = 5
-
 
 def stamp(info: os.stat_result) -> int:
     if info.st_mode & 0o170000 == 0o040000:
         return FOLDER
     return hash((info.st_ino, info.st_ctime_ns, info.st_size))
-
-
-async def settle(changed_ns: int) -> None:
-    """Waits until a further change would get a later change time: the kernel's file clock moves in ticks."""
-    if changed_ns % 10**9 == 0:
-        changed_ns += 10**9  # This file system keeps whole seconds.
-    while 0 <= changed_ns - time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) <= 2 * 10**9:
-        await sleep(0.001)
 
 
 class Index:

@@ -138,7 +138,7 @@ def entries(pid: int, folder: str) -> list[str]:
         return []
 
 
-def kilobytes(pid: int, file: str, field: bytes) -> int:
+def figure(pid: int, file: str, field: bytes) -> int:
     """A field of a file such as /proc/PID/status; 0 for a process that has ended or hides it."""
     try:
         with open(f"/proc/{pid}/{file}", "rb") as lines:

@@ -88,7 +88,7 @@ class Watchdog:
         groups = processes.by_tag()
         # The first count is quick, but has each shared page once for every process that maps it.
         for file, field in (("status", b"VmRSS:"), ("smaps_rollup", b"Pss:")):
-            sizes = {tag: sum(processes.kilobytes(pid, file, field) for pid in pids) for tag, pids in groups.items()}
+            sizes = {tag: sum(processes.figure(pid, file, field) for pid in pids) for tag, pids in groups.items()}
             if sum(sizes.values()) * 1024 <= self.memory_rlimit:
                 return
         self._table.end(max(sizes, key=sizes.__getitem__), "memory")
