@@ -36,7 +36,7 @@ class RunningProxy:
         self._crashes = []
         self._serving = set()
         self._loop = asyncio.new_event_loop()
-        self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0))
+        self._server = self._loop.run_until_complete(self._loop.create_server(self._accept, "127.0.0.1", 0))
         self.port = self._server.sockets[0].getsockname()[1]
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -86,15 +86,19 @@ class RunningProxy:
         await asyncio.gather(*self._serving, return_exceptions=True)
         assert asyncio.all_tasks() == {asyncio.current_task()}
 
-    async def _serve(self, reader, writer):
-        self._serving.add(asyncio.current_task())
+    def _accept(self):
+        stream = SocketStream()
+        self._loop.call_soon(lambda: self._serving.add(self._loop.create_task(self._serve(stream))))
+        return stream
+
+    async def _serve(self, stream):
         try:
-            await self._proxy.serve(SocketStream(reader, writer))
+            await self._proxy.serve(stream)
         except asyncio.CancelledError:
             pass
         except Exception as error:
             self._crashes.append(error)
-        writer.close()
+        await stream.aclose()
 
     async def _policy(self):
         return self.policy

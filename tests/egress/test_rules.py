@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from skillyard_workers.egress.addresses import special_use
 from skillyard_workers.egress.decisions import Refused
+from skillyard_workers.egress.dialer import system_resolver
 from skillyard_workers.egress.hosts import BadHost, covers, normalize, parse_pattern
 from skillyard_workers.egress.policy import Origin, Policy, Secret, judge, judge_addresses, parse_origin
 
@@ -144,3 +145,10 @@ def test_one_private_address_condemns_a_whole_answer():
     public, private = ip_address("1.1.1.1"), ip_address("10.0.0.1")
     assert judge_addresses("a.test", [public]) is None
     assert judge_addresses("a.test", [public, private]).reason == "address_not_public"
+
+
+@pytest.mark.anyio
+async def test_the_system_is_asked_for_the_absolute_name(monkeypatch):
+    answers = {b"a.test.": [(0, 0, 0, "", address) for address in [("1.1.1.1", 0), ("::1", 0, 0, 0), ("1.1.1.1", 0)]]}
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *_: answers[host])
+    assert await system_resolver("a.test") == [ip_address("1.1.1.1"), ip_address("::1")]

@@ -107,7 +107,8 @@ def test_a_model_searches_reads_and_cites(web, model_server):
 @pytest.mark.services
 def test_a_search_streams_in_the_sdks_shapes(web, model_server):
     script = model_server.script(search() + search("nothing"), f"See {TIDES}")
-    with web.openai.responses.stream(model=script.name, input="Go.", tools=[SEARCH]) as stream:
+    forced = {"type": "web_search_preview"}
+    with web.openai.responses.stream(model=script.name, input="Go.", tools=[SEARCH], tool_choice=forced) as stream:
         types = [event.type for event in stream if getattr(event, "output_index", None) == 0]
         response = stream.get_final_response()
     assert [type.removeprefix("response.") for type in types] == [
@@ -119,6 +120,7 @@ def test_a_search_streams_in_the_sdks_shapes(web, model_server):
     ]
     assert [source.url for source in response.output[0].action.sources] == [url for url, *_ in RESULTS]
     assert script.requests[-1].results[1] == "No results."
+    assert script.requests[0].body["tool_choice"]["function"]["name"] == "web_search"
 
 
 @pytest.mark.services

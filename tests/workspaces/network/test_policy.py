@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 
@@ -180,6 +181,21 @@ def test_secrets_survive_a_crash_and_follow_the_operators_changes(start_server, 
 
     server.restart(previous_secret_keys=[old_key])
     box.run(get("https://api.test/", "X-Key: $(cat saved)"))
+    assert sites.seen[-1].headers["X-Key"] == VALUE
+
+
+@pytest.mark.slow
+def test_a_passage_that_is_open_when_the_container_sleeps_is_on_record(start_server, sites):
+    released = threading.Event()
+    sites.pages["/poll"] = lambda visit: (visit.begin(Content_Length=1), released.wait(120))
+    server = start_server(**sites.settings, idle_seconds=2)
+    box = Box.create(server.api, network_policy=allowlist("api.test", API_KEY=VALUE))
+    poll = "import urllib.request as u; reply = u.urlopen('https://api.test/poll'); open('begun', 'w'); reply.read()"
+    box.run(f'python3 -c "{poll}" >/dev/null 2>&1 & until [ -e begun ]; do sleep 0.05; done')
+    eventually(lambda: box.status == "sleeping", 60)
+    released.set()
+    assert [(decision["path"], decision["status"]) for decision in decisions(box)] == [("/poll", 200)]
+    box.run(get("https://api.test/awake"))
     assert sites.seen[-1].headers["X-Key"] == VALUE
 
 

@@ -13,12 +13,12 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import quote, quote_plus
 
 from skillyard_workers.egress.policy import Secret, placeholder
-from skillyard_workers.egress.streams import CHUNK
 
 MIN_LENGTH = 4
 """Anything shorter occurs in most replies by chance, and masking it would only damage them."""
 
 _MIN_BASE64 = 7
+_PIECE = 1 << 18
 
 
 def spellings(value: str) -> set[bytes]:
@@ -91,7 +91,7 @@ class Inflater:
     def feed(self, data: bytes) -> Iterator[bytes]:
         while data or self._member:
             self._member = self._member or zlib.decompressobj(_window_bits(data[0]))
-            piece = self._member.decompress(data, CHUNK)
+            piece = self._member.decompress(data, _PIECE)
             data = self._member.unconsumed_tail
             if self._member.eof:
                 data, self._member = self._member.unused_data, None

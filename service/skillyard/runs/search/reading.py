@@ -89,7 +89,7 @@ class Reader:
                 output, _ = await process.communicate(f"{url}\n{html}".encode(errors="replace"))
             return msgspec.json.decode(output, type=tuple[str, str])
         except (TimeoutError, msgspec.DecodeError):
-            raise Unreadable(f"{url} could not be turned into text within the limits of time and memory.") from None
+            raise Unreadable(f"{url} is not HTML, or reading it is over the limits of time or memory.") from None
         finally:
             with suppress(ProcessLookupError):
                 process.kill()

@@ -35,6 +35,8 @@ _SIZES = {"low": (5, 4_000), "medium": (8, 10_000), "high": (15, 25_000)}
 _MAX_SNIPPET = 600
 _MAX_SITES = 8
 _KEPT_PAGES = 4
+_MAX_INLINE_BYTES = 32_000_000
+"""An unstored run's events are held in memory."""
 
 _INSTRUCTIONS = (
     "When you use something from a search result or a page, cite it there as a Markdown link to its exact URL. "
@@ -114,6 +116,7 @@ class WebSearch(HostedTool):
         self._max_results, self._max_passage = _SIZES[options.search_context_size]
         self._pages: dict[str, tuple[Opened, Page]] = {}
         self._pins: Pins | None = None
+        self._room = _MAX_INLINE_BYTES if "events" in run.request.include else 0
         self.instructions = _INSTRUCTIONS
         if place := [value for name, value in (options.user_location or {}).items() if value and name != "type"]:
             self.instructions += f" The user is near {', '.join(place)}: put that in queries where it matters."
@@ -226,8 +229,8 @@ class WebSearch(HostedTool):
     async def _keep(self, content: bytes) -> Fetched:
         if self._pins:
             return Fetched(digest=(await self._pins.put(content)).digest, size=len(content))
-        wanted = "events" in self._run.request.include
-        return Fetched(digest=digest_of(content), size=len(content), content=content if wanted else None)
+        self._room -= len(content)
+        return Fetched(digest=digest_of(content), size=len(content), content=content if self._room >= 0 else None)
 
 
 def _arguments(call: FunctionCall) -> _Query | _Visit:

@@ -3,6 +3,8 @@
 import asyncio
 from collections import deque
 
+from prometheus_client import Counter
+
 from skillyard.workspaces.network.environment import BUNDLE_PATH, environment
 from skillyard.workspaces.network.outside import Outside
 from skillyard.workspaces.network.policy import CLOSED, SealedPolicy
@@ -17,6 +19,8 @@ from skillyard_workers.egress.proxy import Proxy
 _MAX_NOTES = 5
 # Turning a client away with a reason takes a connection too.
 _SPARE_CONNECTIONS = 16
+
+_decisions = Counter("skillyard_egress_decisions", "Requests and tunnels from containers.", ["verdict", "reason"])
 
 
 class Door:
@@ -81,6 +85,7 @@ class Door:
             return self._unsealed
 
     def _decided(self, decision: Decision) -> None:
+        _decisions.labels(decision.verdict, decision.reason).inc()
         if decision.message:
             self._notes.append((self._stops, decision.message))
             self._stops += 1

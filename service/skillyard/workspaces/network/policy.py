@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 MAX_DOMAINS = 1000
 MAX_SECRETS = 50
+_DESCRIBED = 50
 
 
 class DomainSecret(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -78,7 +79,10 @@ def describe(policy: SealedPolicy) -> str | None:
     """What a model needs to know to use the network, or None if there is none."""
     if not policy.enabled:
         return None
-    text = f"Through a proxy, HTTP and HTTPS reach these domains and no others: {', '.join(policy.allowed_domains)}."
+    domains = ", ".join(policy.allowed_domains[:_DESCRIBED])
+    if (rest := len(policy.allowed_domains) - _DESCRIBED) > 0:
+        domains += f" and {rest} more"
+    text = f"Through a proxy, HTTP and HTTPS reach these domains and no others: {domains}."
     if policy.secrets:
         listed = ", ".join(f"${name} for {domain}" for domain, name in policy.secret_names)
         text += (
