@@ -7,7 +7,7 @@ from typing import Literal
 import sqlalchemy as sa
 from msgspec import Struct
 
-from skillyard.errors import NotFound
+from skillyard.errors import Damaged, NotFound
 from skillyard.files import files as uploads
 from skillyard.files.files import Files
 from skillyard.journal import logs
@@ -25,6 +25,8 @@ from skillyard.workspaces.transfer import BLANK
 from skillyard.workspaces.workspaces import Workspaces
 
 Reason = Literal["not_owned", "not_asked", "shared", "being_written"]
+
+_MAX_HOLDERS = 100
 
 
 class Copy(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -135,9 +137,11 @@ class Eraser:
         roots = await self._storage.catalog.read(
             lambda db: [ref for owner in owners for ref in refs.find(db, project, owner=owner)]
         )
+        reached = {ref.digest for ref in roots}
+        with suppress(Damaged):  # A damaged session must still be erasable, though its receipt is then shorter.
+            reached = await self._storage.reachable(project, roots)
         # An empty folder and an empty workspace are the same for everyone, and say nothing about anyone.
-        reached = await self._storage.reachable(project, roots) - {EMPTY, BLANK}
-        return things, await sizes_of(self._storage, project, reached)
+        return things, await sizes_of(self._storage, project, reached - {EMPTY, BLANK})
 
     async def _containers(self, project: str, id: str) -> list[Copy]:
         own = [container.id for container in await self._workspaces.of_session(project, id)]
@@ -155,7 +159,7 @@ class Eraser:
         for file_id in await self._sessions.mentioned(project, id, "file"):
             with suppress(NotFound):
                 file = await self._files.get(project, file_id)
-                users = await self._sessions.find(project, SessionFilter(file=file_id), PageRequest(limit=100))
+                users = await self._sessions.find(project, SessionFilter(file=file_id), PageRequest(limit=_MAX_HOLDERS))
                 others = [session.id for session in users.data if session.id != id]
                 reason: Reason | None = "shared" if others else None if asked else "not_asked"
                 found.append(Copy(kind="file", id=file_id, bytes=file.bytes, reason=reason, held_by=others))
@@ -163,4 +167,4 @@ class Eraser:
 
 
 def _blob(digest: str, size: int, held_by: list[str]) -> Copy:
-    return Copy(kind="blob", id=digest, bytes=size, reason="shared" if held_by else None, held_by=held_by)
+    return Copy(kind="blob", id=digest, bytes=size, reason="shared" if held_by else None, held_by=held_by[:_MAX_HOLDERS])

@@ -97,6 +97,9 @@ def _show(event: Event, body: events.Body | None, ran: dict[str, events.ShellRan
             yield _Shown("failure", "The model call failed", [Block("prose", body.error.message)])
         case events.Input() | events.Output() | events.Compacted():
             yield from _show_item(body.item)
+        case events.Configured() if body.tools or body.instructions:
+            ours = [Block("prose", body.instructions, "instructions")] if body.instructions else []
+            yield _Shown("note", f"Tools: {', '.join(tool.name for tool in body.tools) or 'none'}", ours)
         case events.Note():
             yield _Shown("note", f"Note to the model: {body.topic}", [Block("output", body.text)])
         case events.WorkspaceOpened():

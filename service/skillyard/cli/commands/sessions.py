@@ -66,6 +66,8 @@ def show(source: str, step: int | None, head: str | None, as_json: bool, url: st
 
     record = _record(source, url, head)
     if step:
+        if any(event.erased for event in record.events):
+            warn("Some events have been erased, so the model may have seen more than this.")
         (print_json if as_json else records.print_prompt)(record.prompt_at(step))
     else:
         (print_json if as_json else records.print_timeline)(timeline(record))
