@@ -15,7 +15,7 @@ HANGS = "echo two >> log; touch begun; sleep 303"
 
 @pytest.fixture(scope="module")
 def own(start_module_server, model_server):
-    return start_module_server(**model_server.settings, max_steps=6, max_project_runs=2, store_default=True)
+    return start_module_server(**model_server.settings, max_steps=6, project_max_runs=2, store_default=True)
 
 
 @pytest.fixture(scope="module")

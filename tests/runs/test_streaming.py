@@ -53,6 +53,7 @@ def test_output_of_concurrent_commands_arrives_while_they_run(api, model_server)
     waits = "until [ -e go ]; do sleep 0.02; done"
     script = model_server.script(shell(f"echo a; {waits}") + shell(f"echo b >&2; {waits}"), "Done.")
     with posting(api, script) as reply:
+        assert reply.headers["content-type"].startswith("text/event-stream")
         events = frames(reply)
         container = until(events, "created")["response"]["tools"][0]["environment"]["container_id"]
         early = [until(events, "shell_call_output_content.delta") for _ in range(2)]

@@ -65,7 +65,7 @@ class Claim(Struct, frozen=True, kw_only=True):
 class Claims:
     def __init__(self, catalog: Catalog, settings: RunSettings) -> None:
         self._catalog = catalog
-        self._limit = settings.max_project_runs
+        self._limit = settings.project_max_runs
         self._lease = settings.run_lease_seconds
 
     async def admit(self, new: Claim, attempt: Attempt) -> Claim:
@@ -79,7 +79,7 @@ class Claims:
             if db.execute(sa.select(sa.func.count()).where(mine)).scalar_one() >= self._limit:
                 raise RateLimited(
                     f"This project has {self._limit} responses running, which is its limit "
-                    "(SKILLYARD_MAX_PROJECT_RUNS). Try again when one has finished.",
+                    "(SKILLYARD_PROJECT_MAX_RUNS). Try again when one has finished.",
                     code="too_many_runs",
                     retry_after=1,
                 )

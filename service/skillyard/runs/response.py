@@ -95,7 +95,7 @@ class Response(Struct, kw_only=True):
     parallel_tool_calls: bool
     max_tool_calls: int | None
     max_output_tokens: int | None
-    multi_agent: MultiAgent | UnsetType
+    multi_agent: MultiAgent | UnsetType = UNSET
     truncation: Literal["auto", "disabled"]
     store: bool
     background: bool

@@ -12,7 +12,7 @@ class RunSettings(Struct, frozen=True, kw_only=True):
     max_steps: Annotated[
         int, Meta(gt=0, description="Model calls in one response, over all of its agents. Summaries are not counted.")
     ] = 500
-    max_project_runs: Annotated[
+    project_max_runs: Annotated[
         int, Meta(gt=0, description="Responses that one project can have running at once, over all replicas.")
     ] = 200
     run_lease_seconds: Annotated[
