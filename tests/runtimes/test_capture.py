@@ -178,6 +178,15 @@ async def test_a_database_is_consistent_under_a_busy_writer(box, tmp_path, mode)
     await box.processes(0)
 
 
+async def test_a_database_that_cannot_be_copied_now_is_copied_later(box, tmp_path):
+    script = "db.executescript('PRAGMA journal_mode=WAL; CREATE TABLE t(a); INSERT INTO t VALUES(1)')"
+    await box.python(f"{OPEN}{script}; os.chmod('{layout.SERVICE}', 0o500); os._exit(0)")
+    assert [change.path for change in await box.capture()] == ["app.db"]
+    await box.out(f"chmod 755 {layout.SERVICE}")
+    await box.capture()
+    assert query(box, tmp_path, "SELECT count(*) FROM t") == (1,)
+
+
 async def test_a_damaged_database_is_kept_as_it_is(box):
     await box.out(r"printf 'SQLite format 3\0 and then rubbish' > app.db; echo rubbish > app.db-journal")
     assert await box.capture() == [File("app.db", b"SQLite format 3\0 and then rubbish")]

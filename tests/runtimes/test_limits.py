@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from skillyard_workers.channel.errors import Refused
-from skillyard_workers.channel.messages import File
+from skillyard_workers.channel.messages import File, Skipped
 from tests.rigs.sandboxes import SMALL
 
 pytestmark = pytest.mark.anyio
@@ -87,6 +87,12 @@ async def test_a_tree_above_the_limit_can_be_restored_and_thinned(box):
     await box.guest.restore("/mnt/data", [File("big", bytes(70 << 20)), File("small", b"kept")])
     await box.sh("true")
     assert await box.out("rm big; cat small") == "kept"
+
+
+async def test_a_file_left_out_of_a_capture_for_want_of_room_comes_with_the_next(box):
+    await box.out("truncate -s 30M a; truncate -s 40M b")
+    assert (await box.capture())[-1] == Skipped("b", "too_large")
+    assert [(change.path, len(change.content)) for change in await box.capture()] == [("b", 40 << 20)]
 
 
 async def test_endless_output_is_cut_and_named(box):

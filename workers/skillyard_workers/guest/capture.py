@@ -8,7 +8,7 @@ import stat
 from . import databases, layout, processes, wire
 from .container import Container
 from .execution import launch
-from .folders import FOLDER_FLAGS, insist, open_file, remove
+from .folders import insist, open_file, remove
 from .index import FOLDER, TOO_DEEP, UNKNOWN, Index, stamp
 from .loop import Pause, Turn
 from .streams import Stream
@@ -37,7 +37,7 @@ class _Capture:
         self._container = container
         self._index = index
         self._stream = stream
-        self._bytes_left = max_bytes
+        self._max_bytes = self._bytes_left = max_bytes
         self._mapped: set[int] | None = None
 
     async def send_changes(self) -> list[tuple[str, int | None]]:
@@ -99,28 +99,31 @@ class _Capture:
         if not stat.S_ISREG(before.st_mode):
             await self._note("special", path)
             return False
-        if before.st_size > self._bytes_left or before.st_size - before.st_blocks * 512 > MAX_HOLE_BYTES:
+        hopeless = before.st_size > self._max_bytes or before.st_size - before.st_blocks * 512 > MAX_HOLE_BYTES
+        if hopeless or before.st_size > self._bytes_left:
             await self._note("too_large", path)
-            return True
+            return hopeless
         executable = bool(before.st_mode & stat.S_IXUSR)
         is_database = databases.is_database(fd)
-        if is_database and databases.in_use(fd, self._index.root + path) and await self._send_copy(path, executable):
+        in_use = is_database and databases.in_use(fd, self._index.root + path)
+        if in_use and await self._send_copy(path, executable):
             return True
         whole = await self._send_bytes(fd, path, executable)
         if stamp(os.fstat(fd)) == stamp(before):
-            return True
+            # A main file without its journal is better than nothing, but the next capture should try again.
+            return not in_use
         # It was written meanwhile. A later report of a path replaces an earlier one.
         if not (is_database and await self._send_copy(path, executable)) and not whole:
             await self._send_bytes(fd, path, executable)
         return False
 
     async def _send_bytes(self, fd: int, path: str, executable: bool) -> bool:
-        """False if the file shrank, and what was announced had to be made up with zeros."""
+        """False if the file did not fit, or shrank so that what was announced had to be made up with zeros."""
         first = os.pread(fd, wire.MAX_PAYLOAD, 0)
         size = len(first) if len(first) < wire.MAX_PAYLOAD else max(len(first), os.fstat(fd).st_size)
         if size > self._bytes_left:
             await self._note("too_large", path)
-            return True
+            return False
         self._bytes_left -= size
         await self._note("file", path, size=size, executable=executable)
         whole = True
@@ -132,32 +135,32 @@ class _Capture:
         return whole
 
     async def _send_copy(self, path: str, executable: bool) -> bool:
-        """Sends a consistent copy of a database. False if SQLite cannot make one."""
-        container = self._container
-        name = "copy-" + os.urandom(8).hex()
-        folder = f"{layout.SERVICE}/{name}"
-        service = os.open(layout.SERVICE, FOLDER_FLAGS)
-        os.mkdir(name, 0o700, dir_fd=service)
-        container.watchdog.disk.uncounted.add(folder)
+        """Sends a consistent copy of a database. False if none can be made."""
+        source = self._index.root + path
+        await self._container.clock.settle(max(databases.journal_times(source), default=0))
         try:
-            await container.clock.settle(max(databases.journal_times(self._index.root + path), default=0))
-            if not await self._copy(self._index.root + path, f"{folder}/database"):
-                return False
-            fd = open_file(f"{folder}/database")
-            try:
-                return await self._send_bytes(fd, path, executable)
-            finally:
-                os.close(fd)
+            fd = await _copy_database(self._container, source)
+        except OSError:
+            return False
+        try:
+            return await self._send_bytes(fd, path, executable)
         finally:
-            container.watchdog.disk.uncounted.remove(folder)
-            try:
-                remove(name, service)
-            finally:
-                os.close(service)
+            os.close(fd)
 
-    async def _copy(self, source: str, target: str) -> bool:
-        container = self._container
-        argv: list[str | bytes] = [*container.python, container.programs["copy_database"], source, target]
+    def _is_mapped(self, inode: int) -> bool:
+        """Writes through a shared mapping move the change time only now and then."""
+        if self._mapped is None:
+            self._mapped = _writably_mapped() if self._container.processes.any_alive() else set()
+        return inode in self._mapped
+
+
+async def _copy_database(container: Container, source: str) -> int:
+    """The copy, open and already unlinked. It does not count against the container's disk."""
+    folder = f"{layout.SERVICE}/copy-{os.urandom(8).hex()}"
+    os.mkdir(folder, 0o700)
+    container.watchdog.disk.uncounted.add(folder)
+    try:
+        argv: list[str | bytes] = [*container.python, container.programs["copy_database"], source, f"{folder}/copy"]
         run = await launch(container, argv, {}, timeout_ms=_COPY_TIMEOUT_MS, max_output=0)
         run.release()
         try:
@@ -167,13 +170,12 @@ class _Capture:
         finally:
             if run.process.code is None:
                 run.end()
-        return run.process.code == 0
-
-    def _is_mapped(self, inode: int) -> bool:
-        """Writes through a shared mapping move the change time only now and then."""
-        if self._mapped is None:
-            self._mapped = _writably_mapped() if self._container.processes.any_alive() else set()
-        return inode in self._mapped
+        if run.process.code:
+            raise OSError("SQLite could not copy the database.")
+        return open_file(f"{folder}/copy")
+    finally:
+        container.watchdog.disk.uncounted.remove(folder)
+        remove(folder)
 
 
 def _writably_mapped() -> set[int]:

@@ -64,7 +64,7 @@ def open_file(path: str) -> int:
     return insist(lambda path: os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY), path)
 
 
-def remove(name: str, parent: int) -> None:
+def remove(name: str, parent: int | None = None) -> None:
     """Removes a file, a link or a whole folder."""
     try:
         os.unlink(name, dir_fd=parent)

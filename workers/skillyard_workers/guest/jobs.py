@@ -45,7 +45,10 @@ class Jobs:
             run.check_deadline()
         for kind, data in run.rest():
             _keep(folder, kind, data)
-        outcome = await run.outcome()
+        try:
+            outcome = await run.outcome()
+        except (OSError, MemoryError):
+            outcome = {"outcome": "exit", "code": run.process.code, "cause": None}
         if outcome["outcome"] == "timeout":
             ending = "124 timed out"
         elif stopped:

@@ -173,8 +173,9 @@ class Channel:
             kind, answer = wire.RESULT, await self._operations[name](stream, **arguments)
         except Exception as error:
             kind, answer = wire.FAILURE, _failure(error)
-        del self._streams[stream_id]
-        self.post(kind, stream_id, codec.encode(answer))
+        # A cancelled operation gets here too if its clean-up fails.
+        if self._streams.pop(stream_id, None):
+            self.post(kind, stream_id, codec.encode(answer))
 
 
 def _failure(error: Exception) -> dict[str, str]:

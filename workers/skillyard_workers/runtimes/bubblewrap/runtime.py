@@ -112,8 +112,9 @@ class BubblewrapRuntime:
                     *view.arguments(remains.folder, spec.image, groups, self._hidden),
                     *guest,
                 ]
+                channel = theirs.fileno()
                 process = subprocess.Popen(
-                    command, stdin=theirs, stdout=theirs, stderr=errors, env={}, cwd="/", start_new_session=True
+                    command, stdin=channel, stdout=channel, stderr=errors, env={}, cwd="/", start_new_session=True
                 )
             except BaseException:
                 ours.close()
