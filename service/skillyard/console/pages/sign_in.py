@@ -1,0 +1,40 @@
+import re
+
+from litestar import get, post
+from litestar.params import FromQuery
+
+from skillyard.api.handlers import Part, Permission, Request
+from skillyard.console.door import Door, require_own_origin
+from skillyard.console.forms import read_fields
+from skillyard.console.rendering import Page, go, page, url
+from skillyard.errors import Unauthenticated
+
+_is_own_page = re.compile(r"/console/[a-z][!-~]*").fullmatch
+
+
+@get("/sign-in")
+async def sign_in_page(request: Request, next: FromQuery[str] = "") -> Page:
+    return await page(request, "sign_in.html", next=next, problem=None)
+
+
+@post("/sign-in", status_code=200)
+async def sign_in(request: Request, console_door: Part[Door]) -> Page:
+    require_own_origin(request)
+    fields = await read_fields(request)
+    wanted = fields.get("next", "")
+    try:
+        cookie = await console_door.sign_in(request, fields.get("key", "").strip())
+    except Unauthenticated as error:
+        reply = await page(request, "sign_in.html", next=wanted, problem=error.message)
+        reply.status_code = error.status
+        return reply
+    reply = go(request, wanted if _is_own_page(wanted) else url("skills"))
+    reply.set_cookie(cookie)
+    return reply
+
+
+@post("/sign-out", needs=Permission.READ_SKILLS, stores=False)
+async def sign_out(request: Request, console_door: Part[Door]) -> Page:
+    reply = go(request, url("sign-in"))
+    reply.set_cookie(console_door.sign_out(request))
+    return reply

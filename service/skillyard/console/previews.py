@@ -1,0 +1,111 @@
+"""A first look at a stored file."""
+
+import asyncio
+import codecs
+import csv
+import io
+import sys
+from asyncio.subprocess import DEVNULL, PIPE
+from collections import Counter
+from contextlib import suppress
+from itertools import islice
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from skillyard.console import sheets
+from skillyard.console.sheets import MAX_CELL, MAX_COLUMNS, MAX_ROWS, Sheet
+from skillyard.storage.blobs import Blobs
+from skillyard.storage.digests import Blob
+
+IMAGE_TYPES = {
+    "png": "image/png",
+    "jpg": "image/jpeg",
+    "jpeg": "image/jpeg",
+    "gif": "image/gif",
+    "webp": "image/webp",
+    "svg": "image/svg+xml",
+}
+_WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
+_MAX_TEXT_BYTES = 200_000
+_MAX_WHOLE_BYTES = 20 << 20
+_WORKBOOK_SECONDS = 30
+_workbook_readers = asyncio.Semaphore(2)
+
+
+class Preview(Struct, frozen=True):
+    """For the kind `none`, `text` says why there is nothing to show."""
+
+    kind: Literal["text", "markdown", "image", "sheets", "none"]
+    text: str = ""
+    sheets: list[Sheet] = []
+    cut: bool = False
+
+
+def ending_of(name: str) -> str:
+    return name.rpartition(".")[2].lower()
+
+
+async def preview(blobs: Blobs, project: str, blob: Blob, name: str) -> Preview:
+    ending = ending_of(name)
+    if not blob.size:
+        return Preview("none", "This file is empty.")
+    if ending in IMAGE_TYPES or ending in _WORKBOOKS:
+        if blob.size > _MAX_WHOLE_BYTES:
+            return Preview("none", "This file is too large to preview.")
+        return Preview("image") if ending in IMAGE_TYPES else await _workbook(await blobs.read(project, blob.digest))
+    if cut := blob.size > _MAX_TEXT_BYTES:
+        content = b"".join([chunk async for chunk in blobs.stream_part(project, blob.digest, 0, _MAX_TEXT_BYTES)])
+    else:
+        content = await blobs.read(project, blob.digest)
+    return await asyncio.to_thread(_of_text, content, ending, cut)
+
+
+def _of_text(content: bytes, ending: str, cut: bool) -> Preview:
+    text = _decode(content, cut)
+    if text is None:
+        return Preview("none", "This file is not text, so there is no preview.")
+    if ending in ("csv", "tsv"):
+        with suppress(csv.Error):
+            return Preview("sheets", sheets=[_delimited(text, cut)])
+    return Preview("markdown" if ending == "md" else "text", text, cut=cut)
+
+
+def _decode(content: bytes, cut: bool) -> str | None:
+    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return content.decode("utf-16", errors="replace")
+    if b"\0" in content:
+        return None
+    try:
+        return codecs.getincrementaldecoder("utf-8-sig")().decode(content, final=not cut)
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def _delimited(text: str, cut: bool) -> Sheet:
+    def rows_by(delimiter: str) -> list[list[str]]:
+        return list(islice(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), MAX_ROWS + 1))
+
+    def evenness(rows: list[list[str]]) -> tuple[int, int]:
+        return max(((count, width) for width, count in Counter(map(len, rows)).items() if width > 1), default=(0, 0))
+
+    rows = max(map(rows_by, ",;\t|"), key=evenness)
+    cut = cut or len(rows) > MAX_ROWS or any(len(row) > MAX_COLUMNS for row in rows)
+    return Sheet("", [[cell[:MAX_CELL] for cell in row[:MAX_COLUMNS]] for row in rows[:MAX_ROWS]], cut)
+
+
+async def _workbook(content: bytes) -> Preview:
+    async with _workbook_readers:
+        reader = await asyncio.create_subprocess_exec(
+            sys.executable, "-I", sheets.__file__, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env={}
+        )
+        try:
+            async with asyncio.timeout(_WORKBOOK_SECONDS):
+                output, _ = await reader.communicate(content)
+            return Preview("sheets", sheets=msgspec.json.decode(output, type=list[Sheet]))
+        except (TimeoutError, msgspec.DecodeError):
+            return Preview("none", "This workbook is damaged, encrypted or too large to preview.")
+        finally:
+            if reader.returncode is None:
+                reader.kill()

@@ -1,0 +1,100 @@
+"""What the session pages draw, worked out from a log."""
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from skillyard.journal import logs
+from skillyard.models.reply import Usage
+from skillyard.portability.record import Record
+from skillyard.portability.timeline import Entry, timeline
+from skillyard.sessions import events, items, ledger
+from skillyard.sessions.context import transcribe
+from skillyard.sessions.events import Fact, branch
+from skillyard.sessions.history import History
+from skillyard.sessions.records import Session, StoredResponse
+from skillyard.workspaces.records import Artifact, AttachedSkill
+
+WINDOW = 250
+_TITLE_CHARACTERS = 140
+
+
+class Heading(Struct, frozen=True):
+    """`latest` is the response that the session goes on from, or one that is running."""
+
+    session: Session
+    title: str
+    model: str | None
+    latest: StoredResponse | None
+
+
+class Totals(Struct, kw_only=True):
+    model: str = ""
+    steps: int = 0
+    usage: Usage = Usage()
+    containers: dict[str, None] = {}
+    skills: dict[str, AttachedSkill] = {}
+    artifacts: dict[str, Artifact] = {}
+
+
+class Window(Struct, frozen=True):
+    """Some of a timeline. `dropped` has, for each compaction in it, the text that the summary stands for."""
+
+    entries: list[Entry]
+    start: int
+    total: int
+    dropped: dict[str, list[str]]
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.entries)
+
+
+def heading(db: sa.Connection, project: str, session: Session) -> Heading:
+    kinds = [events.ResponseStarted.kind, events.Input.kind]
+    bodies = [Fact.of(event).body for event in logs.read(db, project, session.id, types=kinds, limit=6)]
+    said = [item for body in bodies if isinstance(item := events.item_of(body), items.Message) and item.role == "user"]
+    title = " ".join(said[0].text[:1000].split()) if said else ""
+    responses = ledger.responses_of(db, session.id)
+    return Heading(
+        session,
+        title[:_TITLE_CHARACTERS] + "…" * (len(title) > _TITLE_CHARACTERS),
+        next((body.model for body in bodies if isinstance(body, events.ResponseStarted)), None),
+        max(responses, key=lambda one: (one.running, one.head == session.head, one.id), default=None),
+    )
+
+
+def totals(record: Record) -> Totals:
+    found = Totals()
+    for fact in record.facts():
+        match body := fact.body:
+            case events.ResponseStarted():
+                found.model = body.model
+            case events.ModelCalled():
+                found.steps += 1
+            case events.ModelReplied():
+                found.usage += body.usage
+            case events.WorkspaceOpened():
+                found.containers[body.container_id] = None
+                found.skills |= {skill.digest: skill for skill in body.skills}
+            case events.SessionImported(container_id=str(container_id)):
+                found.containers = {container_id: None}
+            case events.ShellRan() | events.WorkspaceClosed():
+                found.artifacts |= {artifact.path: artifact for artifact in body.artifacts}
+    return found
+
+
+def window(record: Record, start: int | None) -> Window:
+    """With no `start`, the last entries."""
+    entries = timeline(record)
+    start = max(0, len(entries) - WINDOW) if start is None else min(start, len(entries))
+    shown = entries[start : start + WINDOW]
+    dropped = {entry.event_id: _dropped(record, entry) for entry in shown if entry.kind == "compaction"}
+    return Window(shown, start, len(entries), dropped)
+
+
+def _dropped(record: Record, compaction: Entry) -> list[str]:
+    *earlier, last = map(Fact.of, branch(record.events, compaction.event_id))
+    history = History(earlier)
+    before = list(history.agents[last.agent].items)
+    history.apply(last.agent, last.body)
+    return [text for item in before if item not in history.agents[last.agent].items and (text := transcribe(item))]

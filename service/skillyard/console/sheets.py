@@ -1,0 +1,43 @@
+"""Reads the top of each sheet of the workbook on standard input, and prints it as JSON.
+
+It is a program of its own, with limits, since a small workbook can ask its reader for any amount of memory.
+"""
+
+import io
+import sys
+
+import msgspec
+from msgspec import Struct
+
+MAX_SHEETS, MAX_ROWS, MAX_COLUMNS, MAX_CELL = 12, 100, 40, 300
+
+
+class Sheet(Struct, frozen=True):
+    name: str
+    rows: list[list[str]]
+    cut: bool
+
+
+def main() -> None:
+    if sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    from python_calamine import CalamineWorkbook
+
+    workbook = CalamineWorkbook.from_filelike(io.BytesIO(sys.stdin.buffer.read()))
+    sheets = []
+    for name in workbook.sheet_names[:MAX_SHEETS]:
+        sheet = workbook.get_sheet_by_name(name)
+        rows = [[_shown(cell) for cell in row[:MAX_COLUMNS]] for row in sheet.to_python(nrows=MAX_ROWS)]
+        sheets.append(Sheet(name[:MAX_CELL], rows, sheet.height > MAX_ROWS or sheet.width > MAX_COLUMNS))
+    sys.stdout.buffer.write(msgspec.json.encode(sheets))
+
+
+def _shown(cell: object) -> str:
+    return f"{cell:.15g}" if isinstance(cell, float) else str(cell)[:MAX_CELL]
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""The console's routes, put together."""
+
+from pathlib import Path
+
+from litestar import Response, Router, get
+from litestar.params import FromPath
+from litestar.types import ControllerRouterHandler
+
+from skillyard.api.handlers import Request
+from skillyard.console.door import Door
+from skillyard.console.pages import blobs, containers, runs, sessions, sign_in, skills
+from skillyard.console.rendering import Page, failure, go, url
+from skillyard.errors import NotFound
+from skillyard.storage.digests import digest_of
+
+_MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+def site(door: Door) -> list[ControllerRouterHandler]:
+    assets = {path.name: path.read_bytes() for path in Path(__file__).with_name("static").iterdir()}
+
+    @get("/static/{name:str}")
+    async def asset(name: FromPath[str], request: Request) -> Page:
+        if name not in assets:
+            raise NotFound("There is no such page.", code="unknown_route")
+        headers = {"etag": f'"{digest_of(assets[name])}"', "cache-control": "no-cache"}
+        if request.headers.get("if-none-match") == headers["etag"]:
+            return Response(b"", status_code=304, headers=headers)
+        return Response(assets[name], media_type=_MEDIA_TYPES[Path(name).suffix], headers=headers)
+
+    @get("/")
+    async def home(request: Request) -> Page:
+        return go(request, url("skills"))
+
+    async def admit(request: Request) -> None:
+        await door.admit(request)
+
+    signed_in = [*skills.routes, *containers.routes, *sessions.routes, *runs.routes, *blobs.routes, sign_in.sign_out]
+    inside = Router("/", route_handlers=signed_in, before_request=admit)
+    routes: list[ControllerRouterHandler] = [home, asset, sign_in.sign_in_page, sign_in.sign_in, inside]
+    return [Router("/console", route_handlers=routes, exception_handlers={Exception: failure, 500: failure})]

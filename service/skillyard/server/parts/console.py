@@ -1,0 +1,11 @@
+from skillyard.console.door import Door
+from skillyard.console.site import site
+from skillyard.projects.cipher import Cipher
+from skillyard.projects.keys import Keys
+from skillyard.projects.quotas import Quotas
+from skillyard.server.assembly import Parts
+
+
+async def assemble(parts: Parts) -> None:
+    door = parts.add("console_door", Door(parts.get(Keys), parts.get(Quotas), parts.get(Cipher)))
+    parts.routes += site(door)
