@@ -17,7 +17,8 @@ from skillyard.files.files import Files
 from skillyard.models.routing import Models
 from skillyard.paging import PageRequest
 from skillyard.runs.claims import Attempt
-from skillyard.runs.request import ResponseRequest, read
+from skillyard.runs.reading import read
+from skillyard.runs.request import ResponseRequest
 from skillyard.runs.runs import Runs
 from skillyard.skills.registry import Skills
 from skillyard.storage.storage import Storage
