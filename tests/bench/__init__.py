@@ -1,0 +1,1 @@
+"""`./run bench`: each target beside its baseline. docs/performance.md gives the method."""

@@ -1,0 +1,62 @@
+import argparse
+import os
+import platform
+import sys
+import time
+import traceback
+from contextlib import ExitStack
+
+import psutil
+import pytest
+
+from tests.bench import containers, data, runs
+from tests.bench.measuring import Bench
+from tests.bench.results import Result, table
+
+ROWS = {
+    row.__name__: row
+    for row in (
+        *(containers.warm, containers.cold, containers.command, containers.capture, containers.flat, containers.load),
+        *(runs.steps, data.tables, data.download, data.proxy, containers.idle, data.registry),
+    )
+}
+SIZED = ("capture", "load", "steps", "tables", "download", "proxy", "registry")
+
+
+def measure(bench, name, tenfold):
+    yield from (usual := list(ROWS[name](bench)))
+    if tenfold and name in SIZED:
+        yield from (larger := list(ROWS[name](bench, 10)))
+        yield Result("… time at ten times the size", larger[0].ours, "the usual size", usual[0].ours, 10)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="./run bench", description="Prints each target beside its baseline.")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {' '.join(ROWS)}")
+    parser.add_argument("--no-tenfold", action="store_true", help="leave out the runs at ten times the size")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, only to see that the rows work")
+    given = parser.parse_args()
+    if unknown := set(given.rows) - set(ROWS):
+        parser.error(f"no such row: {' '.join(sorted(unknown))}")
+    results, broken = [], []
+    with ExitStack() as stack:
+        bench = Bench(stack, quick=given.quick)
+        print(
+            f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB, {platform.system()} "
+            f"{platform.release()}, Python {platform.python_version()}; fsync {bench.fsync_seconds() * 1000:.2f} ms; "
+            f"load {os.getloadavg()[0]:.1f} at the start\n"
+        )
+        for name in given.rows or ROWS:
+            began = time.monotonic()
+            try:
+                results.extend(measure(bench, name, not given.no_tenfold))
+            except (Exception, pytest.fail.Exception):
+                traceback.print_exc()
+                broken.append(name)
+            print(f"{name}: {time.monotonic() - began:.0f} s", file=sys.stderr)
+    print(table(results))
+    if broken:
+        sys.exit(f"These rows could not be measured: {' '.join(broken)}")
+
+
+main()

@@ -1,0 +1,113 @@
+"""Each outage gives a clear error, loses nothing, and heals with no restart."""
+
+import os
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from tests.rigs import programs
+from tests.rigs.model_server import HOSTED_SHELL, drop, rate_limit, say, shell, stall
+from tests.rigs.service import eventually
+from tests.rigs.workload import Client, Refused, obedient
+
+
+def refusals(client):
+    """Tries each kind of action once."""
+    found = []
+    for action in client.actions:
+        try:
+            action()
+        except Refused as refusal:
+            found.append(refusal)
+    return found
+
+
+def ride_out(server, model_server, outage, words):
+    client = Client(server.api, obedient(model_server), 1)
+    assert refusals(client) == []
+    with outage:
+        during = refusals(client)
+        assert server.api.http.get(f"{server.url}/healthz").status_code == 200
+    assert any(refusal.status == 503 for refusal in during)
+    for refusal in during:
+        assert refusal.status in (200, 413, 503), refusal
+        assert any(word in refusal.message for word in words), refusal
+    eventually(lambda: refusals(client) == [], 90)
+    assert server.api.http.get(f"{server.url}/readyz").status_code == 200
+    client.verify()
+    assert "no damage" in server.admin("check").stdout
+
+
+@contextmanager
+def stopped(service):
+    service.stop()
+    try:
+        yield
+    finally:
+        service.start()
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    programs.run("mount", "-t", "tmpfs", "-o", "size=64m", "small", tmp_path)
+    yield tmp_path
+    programs.run("umount", "--lazy", tmp_path)
+
+
+@pytest.mark.services
+def test_a_full_disk(small_disk, start_server, model_server):
+    @contextmanager
+    def full():
+        with (small_disk / "ballast").open("wb", buffering=0) as ballast, suppress(OSError):
+            while True:
+                ballast.write(bytes(4096))
+        yield
+        os.unlink(small_disk / "ballast")
+
+    server = start_server(**model_server.settings, data_dir=small_disk / "data", run_lease_seconds=2)
+    ride_out(server, model_server, full(), ["No space left", "disk is full"])
+
+
+@pytest.mark.services
+def test_an_s3_outage(minio, start_server, model_server):
+    bucket = f"s3://{minio.bucket()}/blobs"
+    server = start_server(**model_server.settings, env=minio.environment, blob_url=bucket, run_lease_seconds=2)
+    ride_out(server, model_server, stopped(minio), ["S3", "blob store", "object store"])
+
+
+@pytest.mark.services
+def test_a_postgresql_restart(postgres, start_server, model_server):
+    catalog = {"database_url": postgres.database(), "secret_key": "k" * 32}
+    server = start_server(**model_server.settings, **catalog, run_lease_seconds=2)
+    ride_out(server, model_server, stopped(postgres), ["catalog database is unavailable"])
+
+
+@pytest.fixture(scope="module")
+def impatient(start_module_server, model_server):
+    return start_module_server(**model_server.settings, model_timeout_seconds=2, model_retries=1).api
+
+
+FAULTS = {
+    "stalls": (say("Late.") + stall(), "did not answer in time"),
+    "drops": (say("Cut off.") + drop(), "connection"),
+    "limits": (rate_limit(), "limiting requests"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", FAULTS)
+def test_an_upstream_that_misbehaves(impatient, model_server, fault):
+    bad, words = FAULTS[fault]
+    step = shell("echo step >> steps; wc -l < steps")
+    script = model_server.script(bad, step, bad, bad, step, "Done.")
+    request = {"model": script.name, "input": "Go.", "tools": [HOSTED_SHELL], "store": True, "stream": True}
+
+    *_, last = impatient.openai.responses.create(**request)
+
+    # One fault was ridden out. Two in a row ended the response, which keeps what had been done.
+    failed = last.response
+    assert failed.status == "failed" and words in failed.error.message
+    assert [artifact["path"] for artifact in failed.artifacts] == ["/mnt/data/steps"]
+    *_, last = impatient.openai.responses.create(**request, previous_response_id=failed.id)
+    assert last.response.output_text == "Done."
+    assert [item.output[0].stdout for item in last.response.output if item.type == "shell_call_output"] == ["2\n"]
