@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 
 from tests.rigs.containers import Box, processes_named, refusal, traces_of, until
+from tests.rigs.model_server import HOSTED_SHELL, say, shell
 from tests.rigs.packages import skill_zip
 from tests.rigs.service import eventually
 
 
 @pytest.fixture(scope="module")
-def drowsy(start_module_server):
-    return start_module_server(idle_seconds=0.3, project_max_containers=2, warm_containers=0)
+def drowsy(start_module_server, model_server):
+    return start_module_server(**model_server.settings, idle_seconds=0.3, project_max_containers=2, warm_containers=0)
 
 
 def asleep(box):
@@ -78,6 +79,22 @@ def test_an_expired_container_is_erased_and_says_so(drowsy):
     assert (box.status, lasting.status) == ("expired", "sleeping")
     Box.create(api)  # It no longer counts against the quota.
     assert api.delete(box.path)["deleted"]
+
+
+def test_only_an_unstored_runs_container_expires_by_itself(drowsy, model_server):
+    api, boxes = drowsy.project(), []
+    for store in (False, True):
+        script = model_server.script(shell("echo > a.txt"), say("Done."))
+        response = api.post(
+            "/responses", {"model": script.name, "input": "Go.", "tools": [HOSTED_SHELL], "store": store}
+        )
+        boxes.append(Box(api, response["artifacts"][0]["container_id"]))
+        asleep(boxes[-1])
+
+    for seconds, statuses in ((23 * 3600, ["sleeping", "sleeping"]), (3601, ["expired", "sleeping"])):
+        for box in boxes:
+            age(drowsy, box, seconds)
+        assert [box.status for box in boxes] == statuses
 
 
 def test_a_project_has_a_quota_of_containers(drowsy):

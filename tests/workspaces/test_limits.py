@@ -28,9 +28,10 @@ FORKS = "import os, time\nfor _ in range(100):\n    os.fork() or (time.sleep(2),
     [
         ("python3 -c 'b = b\"x\" * (400 << 20)'", "Out of memory: the container's memory limit is 128 MiB"),
         (f"python3 -c '{FORKS}'", "Too many processes: the container's limit is 32"),
-        ("for n in {1..40}; do head -c 1M /dev/zero > $n; sleep 0.1; done", "Disk full"),
+        ("for n in {1..24}; do head -c 1M /dev/zero > $n; done; sleep 100", "Disk full"),
         ("yes | head -c 50M", f"Too much output: the command was ended at the limit of {MIB} bytes"),
     ],
+    ids=["memory", "processes", "disk", "output"],
 )
 def test_a_command_that_meets_a_limit_is_told_which(box, neighbour, command, cause):
     with box.stream(f"echo begun; {command}") as events:
@@ -42,6 +43,13 @@ def test_a_command_that_meets_a_limit_is_told_which(box, neighbour, command, cau
     assert end["output"][0]["outcome"] != {"type": "exit", "exit_code": 0}
     box.exec("rm -f *")
     assert box.run("echo recovered | tee a.txt") == "recovered\n"
+
+
+def test_a_container_that_overshot_its_disk_can_still_be_restored(box):
+    box.exec("head -c 12M /dev/urandom > a")
+    box.exec("ln a b")
+
+    assert box.fork().run("cmp a b; rm b; stat -c %s a") == f"{12 * MIB}\n"
 
 
 def test_the_container_reports_its_limits(api, box):

@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from tests.rigs.containers import Box, made, processes_named, refusal, until
+from tests.rigs.model_server import say, shell
 from tests.rigs.packages import skill_zip
 from tests.rigs.service import eventually
 
@@ -17,9 +18,9 @@ LEASE_SECONDS = 5
 
 
 @pytest.fixture(scope="module")
-def pair(start_module_server, postgres):
+def pair(start_module_server, postgres, model_server):
     settings = {"database_url": postgres.database(), "secret_key": secrets.token_hex(32)}
-    settings |= {"replica_lease_seconds": LEASE_SECONDS, "warm_containers": 0}
+    settings |= {"replica_lease_seconds": LEASE_SECONDS, "warm_containers": 0} | model_server.settings
     first = start_module_server(**settings)
     return first, start_module_server(**settings, data_dir=first.data_dir, api_key=first.settings["api_key"])
 
@@ -29,6 +30,11 @@ def ends(pair):
     """One container, through the replica that holds it and through the other."""
     near = Box.create(pair[0].api)
     return near, near.through(pair[1].api)
+
+
+def run_in(box, script):
+    tool = {"type": "shell", "environment": {"type": "container_reference", "container_id": box.id}}
+    return {"model": script.name, "input": "Go.", "tools": [tool]}
 
 
 def test_every_operation_works_through_the_other_replica(ends):
@@ -47,6 +53,19 @@ def test_every_operation_works_through_the_other_replica(ends):
     far.api.delete(f"{far.path}/files/{file['id']}")
     assert list(far.files()) == list(near.files()) == ["out.txt"]
     assert refusal(far.api.http.post(f"{far.path}/files", files={"file": ("out.txt/a", b"")})) == (400, "path_in_use")
+
+
+def test_a_run_and_its_tables_use_a_container_on_the_other_replica(ends, model_server):
+    near, far = ends
+    near.run("echo same sandbox > /tmp/proof")
+    script = model_server.script(shell("cp /tmp/proof out.txt; cat out.txt"), say("Done."))
+
+    far.api.post(f"{far.path}/tables", files={"file": ("t.csv", b"a,b\n1,x\n2,y\n")})
+    response = far.api.post("/responses", run_in(far, script))
+
+    assert "same sandbox" in script.requests[1].results[0]
+    assert made(response) == ["out.txt"]
+    assert far.api.post(f"{far.path}/query", {"sql": "select sum(a), max(b) from t"})["rows"] == [[3, "y"]]
 
 
 def test_a_stream_and_its_cancellation_cross_replicas(ends):
@@ -111,6 +130,22 @@ def test_a_dead_replicas_container_is_taken_over_and_no_command_runs_twice(pair,
 
     assert after["output"][0]["stdout"] == "saved\nran\n"
     assert [warning["code"] for warning in after["warnings"]] == ["container_restored"]
+
+
+def test_a_run_goes_on_when_the_replica_that_holds_its_container_dies(pair, ends, model_server):
+    near, far = ends
+    script = model_server.script(shell(f"echo ran >> log; {until('go')}"), shell("cat log"), say("Done."))
+
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(far.api.post, "/responses", run_in(far, script))
+        eventually(lambda: "log" in near.files())
+        pair[0].kill()
+    pair[0].start()
+
+    assert running.result()["status"] == "completed"
+    first, second = [item["output"][0] for item in running.result()["output"] if item["type"] == "shell_call_output"]
+    assert "Interrupted" in first["stderr"]
+    assert second["stdout"] == "ran\n"
 
 
 def test_a_stalled_replica_is_fenced_out(pair, ends):

@@ -8,7 +8,7 @@ from functools import partial
 import sqlalchemy as sa
 from msgspec import Struct
 
-from skillyard.errors import InvalidRequest, NotFound, RateLimited, Unavailable
+from skillyard.errors import InvalidRequest, NotFound, RateLimited
 from skillyard.ids import new_id
 from skillyard.skills.registry import Skills
 from skillyard.storage import refs
@@ -25,7 +25,7 @@ from skillyard.workspaces.routing import refused
 from skillyard.workspaces.schema import containers
 from skillyard.workspaces.state import State
 from skillyard.workspaces.transfer import BLANK, BLANK_ENTRIES, DATA
-from skillyard_workers.channel.errors import GuestLost, Refused
+from skillyard_workers.channel.errors import Refused
 
 _HELD = (
     sa.select(roots.c.owner)
@@ -74,8 +74,6 @@ class Creation:
                 continue
             except Refused as refusal:
                 raise refused(refusal) from refusal
-            except GuestLost as error:
-                raise Unavailable(f"The sandbox failed as it started. {error}", code="sandbox_unavailable") from error
 
     async def _attempt(self, residents: Residents, holder: str) -> State:
         project, new = self._project, self._new

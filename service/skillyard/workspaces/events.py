@@ -1,12 +1,13 @@
 """The bodies of the events in a container's log. docs/workspaces.md lists their types."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from msgspec import Struct
 
 from skillyard.workspaces.calls import ShellResult
 from skillyard.workspaces.network.policy import PolicyView
 from skillyard.workspaces.records import AttachedSkill, ContainerLimits
+from skillyard.workspaces.state import State
 
 SleepReason = Literal["idle", "evicted", "shutdown"]
 
@@ -16,6 +17,17 @@ class Started(Struct, frozen=True, kw_only=True):
     image: str | None
     image_digest: str | None
     limits: ContainerLimits | None
+    network_policy: PolicyView
+
+    @classmethod
+    def of(cls, state: State) -> Self:
+        return cls(
+            snapshot=state.snapshot,
+            image=state.image,
+            image_digest=state.image_digest,
+            limits=state.limits,
+            network_policy=state.network.view(),
+        )
 
 
 class Slept(Struct, frozen=True, kw_only=True):

@@ -55,27 +55,28 @@ class Place(Repeatable[list[Placed]], frozen=True):
     """Whether to place a file id that has been placed before."""
 
     async def apply(self, resident: Resident, emit: Emit) -> list[Placed]:
-        earlier = {} if self.again else await self._placed_before(resident)
-        placed = []
+        ids = [] if self.again else [upload.file_id for upload in self.uploads if upload.file_id]
+        earlier = await _placed_before(resident, ids) if ids else {}
+        placed: list[Placed] = []
         for upload in self.uploads:
             if upload.file_id in earlier:
                 placed.append(Placed(file=earlier[upload.file_id], file_id=upload.file_id, outcome="skipped"))
                 continue
+            if all(each.outcome == "skipped" for each in placed):
+                await resident.capture(DATA)  # What commands left at these paths stays downloadable.
             placed.append(await uninterrupted(_place(resident, upload)))
             if upload.file_id:
                 earlier[upload.file_id] = placed[-1].file
         return placed
 
-    async def _placed_before(self, resident: Resident) -> dict[str | None, ContainerFile]:
-        ids = [upload.file_id for upload in self.uploads if upload.file_id]
-        rows = await resident.storage.catalog.rows(listing.versions(resident.id).where(files.c.file_id.in_(ids)))
-        return {row.file_id: listing.file_of(row) for row in rows}
+
+async def _placed_before(resident: Resident, file_ids: list[str]) -> dict[str | None, ContainerFile]:
+    rows = await resident.storage.catalog.rows(listing.versions(resident.id).where(files.c.file_id.in_(file_ids)))
+    return {row.file_id: listing.file_of(row) for row in rows}
 
 
 async def _place(resident: Resident, upload: Upload) -> Placed:
     storage, project = resident.storage, resident.project
-    # What commands left at this path is recorded first, so that it stays downloadable.
-    await resident.capture(DATA)
     written = False
     try:
         async with resident.saving() as (commit, pins):

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Mapping
 
 import sqlalchemy as sa
 
@@ -40,12 +40,12 @@ class Replica:
     async def join(self) -> None:
         """Also releases what this server held before a crash, without waiting for the lease to run out."""
         predecessors = sa.true() if self._catalog.embedded else replicas.c.url == self.url
-        await self.renew(())
+        await self.renew({})
         await self._catalog.write(lambda db: self._bury(db, predecessors))
         self._steady_since = 0.0
 
-    async def renew(self, busy: Collection[str]) -> set[str]:
-        """Marks the busy containers as active, and returns all that this replica still holds."""
+    async def renew(self, active_at: Mapping[str, float]) -> set[str]:
+        """Records when these containers were last active, and returns all that this replica still holds."""
         now = time.time()
         row = {"id": self.id, "url": self.url, "token_digest": digest_of(self.token.encode())}
         lease = {"expires_at": now + self.lease_seconds}
@@ -57,8 +57,9 @@ class Replica:
                 .values(row | lease)
                 .on_conflict_do_update(index_elements=[replicas.c.id], set_=lease)
             )
-            if busy:
-                db.execute(sa.update(containers).where(mine, containers.c.id.in_(busy)).values(last_active_at=now))
+            if active_at:
+                touch = sa.update(containers).where(mine, containers.c.id == sa.bindparam("of"))
+                db.execute(touch, [{"of": id, "last_active_at": at} for id, at in active_at.items()])
             return set(db.scalars(sa.select(containers.c.id).where(mine)))
 
         held = await self._catalog.write(beat)

@@ -18,11 +18,11 @@ from skillyard.storage.pins import Pins
 from skillyard.workspaces.host import Host
 from skillyard.workspaces.listing import Changed, Revision, revise
 from skillyard.workspaces.records import Loaded
-from skillyard.workspaces.replica import Fenced
+from skillyard.workspaces.replica import Fenced, Moved
 from skillyard.workspaces.schema import containers
 from skillyard.workspaces.state import State, columns
 from skillyard.workspaces.tables.helper import HELPERS
-from skillyard.workspaces.tasks import uninterrupted
+from skillyard.workspaces.tasks import together, uninterrupted
 from skillyard.workspaces.transfer import DATA, Area, Intake, restore, tree_of
 from skillyard_workers.channel.messages import File
 from skillyard_workers.guest import layout
@@ -99,11 +99,12 @@ class Resident:
     async def furnish(self) -> None:
         """Makes a fresh sandbox into this container."""
         helpers = [File(name, content, executable=True) for name, content in HELPERS.items()]
-        await self.guest.restore(layout.BIN, helpers)
-        await restore(self.storage, self.project, self.state.snapshot, self.guest)
-        if self.state.skills.skills:
-            await self.attach(self.state.skills)
-        await self.door.apply(self.state.network)
+        await together(
+            self.guest.restore(layout.BIN, helpers),
+            restore(self.storage, self.project, self.state.snapshot, self.guest),
+            self.door.apply(self.state.network),
+            *([self.attach(self.state.skills)] if self.state.skills.skills else []),
+        )
 
     async def stop(self) -> None:
         try:
@@ -144,6 +145,13 @@ class Resident:
         self.state = replace(self.state, **commit.state)
         for changed in self._credited.values() or [self._uncredited]:
             commit.revision.credit(changed)
+
+    async def confirm(self, commit: Commit) -> None:
+        """The commit before an operation's first effect: if it is fenced, the operation can start again elsewhere."""
+        try:
+            await self.commit(commit)
+        except Fenced:
+            raise Moved from None
 
     async def record(self, events: Sequence[tuple[str, object]]) -> None:
         commit = self.begin()

@@ -60,7 +60,7 @@ class Residents:
         resident.visitors += 1
         try:
             if not self._replica.current:
-                await resident.commit(resident.begin())
+                await resident.confirm(resident.begin())
             if wake:
                 resident.touch()
             yield resident
@@ -77,7 +77,7 @@ class Residents:
 
                 def insert(db: sa.Connection) -> None:
                     db.execute(sa.insert(containers), columns(asdict(resident.state)))
-                    logs.record(db, state.project, state.id, "container.created", _started(resident.state))
+                    logs.record(db, state.project, state.id, "container.created", events.Started.of(resident.state))
                     record(db)
 
                 await self._catalog.write(insert)
@@ -100,7 +100,8 @@ class Residents:
             if resident.busy:
                 resident.touch()
         recent = time.time() - self._replica.lease_seconds
-        held = await self._replica.renew([each.id for each in settled if each.state.last_active_at > recent])
+        active_at = {each.id: each.state.last_active_at for each in settled if each.state.last_active_at > recent}
+        held = await self._replica.renew(active_at)
         for resident in settled:
             if resident.id not in held and self._is_settled(resident):
                 await resident.guest.aclose()
@@ -184,8 +185,10 @@ class Residents:
         try:
             await resident.furnish()
             yield resident
-        except BaseException:
+        except BaseException as error:
             await resident.stop()
+            if isinstance(error, GuestLost):
+                raise Unavailable(f"The sandbox failed as it started. {error}", code="sandbox_unavailable") from error
             raise
         self.here[state.id] = resident
 
@@ -210,8 +213,10 @@ class Residents:
                 async with self._started(state, self._host.spec(state.image, state.memory_limit)) as resident:
                     commit = resident.begin()
                     commit.state = {"limits": resident.state.limits, "image_digest": resident.state.image_digest}
-                    commit.log("container.restored" if state.lost else "container.woke", _started(resident.state))
-                    await resident.commit(commit)
+                    commit.log(
+                        "container.restored" if state.lost else "container.woke", events.Started.of(resident.state)
+                    )
+                    await resident.confirm(commit)
             except Exception:
                 await self._release(container_id, _releasing(state, lost=False))
                 raise
@@ -258,9 +263,3 @@ class Residents:
 def _releasing(state: State, *, lost: bool) -> sa.Update:
     held = (containers.c.id == state.id) & (containers.c.holder == state.holder) & (containers.c.epoch == state.epoch)
     return sa.update(containers).where(held).values(holder=None, lost=lost or state.lost)
-
-
-def _started(state: State) -> events.Started:
-    return events.Started(
-        snapshot=state.snapshot, image=state.image, image_digest=state.image_digest, limits=state.limits
-    )

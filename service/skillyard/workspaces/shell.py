@@ -17,11 +17,10 @@ from skillyard.workspaces.command import Attempt, Terms
 from skillyard.workspaces.listing import Changed, shown
 from skillyard.workspaces.operation import Operation
 from skillyard.workspaces.records import Artifact, ContainerFile
-from skillyard.workspaces.replica import Fenced, Moved
 from skillyard.workspaces.resident import Resident
 from skillyard.workspaces.schema import calls
 from skillyard.workspaces.state import pack, unpack
-from skillyard.workspaces.tasks import uninterrupted
+from skillyard.workspaces.tasks import together, uninterrupted
 from skillyard.workspaces.transfer import DATA
 from skillyard_workers.channel.errors import GuestLost
 
@@ -91,10 +90,7 @@ class _Execution:
             commit.log("exec.started", replace(self._call, id=self._id))
         else:
             commit.also(claim)
-        try:
-            await resident.commit(commit)
-        except Fenced:
-            raise Moved from None
+        await resident.confirm(commit)
         if not earlier:
             return None
         if earlier[0] is not None:
@@ -111,18 +107,13 @@ class _Execution:
 
     async def _run_commands(self) -> None:
         pairs = zip(self._attempts, self._call.commands, strict=True)
-        if not self._call.parallel:
-            for attempt, script in pairs:
-                await attempt.run(self._id, script)
-                if attempt.status != "completed":
-                    return
+        if self._call.parallel:
+            await together(*(attempt.run(self._id, script) for attempt, script in pairs))
             return
-        try:
-            async with asyncio.TaskGroup() as group:
-                for attempt, script in pairs:
-                    group.create_task(attempt.run(self._id, script))
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
+        for attempt, script in pairs:
+            await attempt.run(self._id, script)
+            if attempt.status != "completed":
+                return
 
     async def _conclude(self, changed: Changed) -> ShellResult:
         try:

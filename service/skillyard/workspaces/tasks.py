@@ -1,4 +1,4 @@
-"""Two shapes of concurrency that operations on containers need."""
+"""The shapes of concurrency that operations on containers need."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
@@ -24,6 +24,16 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
         task.cancelled() or task.exception()
         raise cancelled
     return task.result()
+
+
+async def together(*work: Coroutine[Any, Any, object]) -> None:
+    """A failure cancels the rest, and is raised as itself."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for each in work:
+                group.create_task(each)
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
 
 
 async def relay(

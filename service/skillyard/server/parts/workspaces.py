@@ -30,7 +30,7 @@ async def assemble(parts: Parts) -> None:
 
     parts.every(replica.lease_seconds / 4, workspaces.residents.renew)
     parts.every(min(2, settings.idle_seconds / 4), workspaces.residents.tend)
-    parts.every(min(5, settings.unstored_container_seconds / 4), workspaces.expire)
+    parts.every(min(10, settings.idle_seconds, settings.unstored_container_seconds / 4), workspaces.expire)
     if not storage.catalog.embedded:
         parts.every(replica.lease_seconds / 2, replica.take_over)
         parts.routes.append(operations_route)
