@@ -32,7 +32,7 @@ def verdict(machine, number, *arguments, calling=None):
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
-def test_verdicts(machine):
+def test_the_filter_refuses_what_it_names_and_nothing_else(machine):
     def call(name, *arguments):
         return verdict(machine, getattr(NUMBERS[name], machine), *arguments)
 
