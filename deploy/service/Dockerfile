@@ -2,7 +2,7 @@
 #   docker build --file deploy/service/Dockerfile --tag skillyard .
 ARG BASE=debian:bookworm-slim
 
-FROM ${BASE}
+FROM ${BASE} AS dependencies
 ARG DEBIAN_FRONTEND=noninteractive
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates python3 python3-venv \
@@ -14,6 +14,8 @@ ENV PATH=/opt/skillyard/bin:/usr/local/bin:/usr/bin:/bin
 
 COPY requirements/runtime.txt /opt/skillyard/requirements.txt
 RUN pip install --no-cache-dir --requirement /opt/skillyard/requirements.txt
+
+FROM dependencies
 COPY . /usr/src/skillyard
 RUN pip install --no-cache-dir --constraint /opt/skillyard/requirements.txt "/usr/src/skillyard[tracing]"
 

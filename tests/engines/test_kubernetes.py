@@ -28,6 +28,13 @@ def api(start_module_server, settings):
     return start_module_server(**settings, kubernetes_scheduling={"nodeSelector": {"kubernetes.io/os": "linux"}}).api
 
 
+@pytest.fixture
+def box(api):
+    box = Box.create(api)
+    yield box
+    api.delete(box.path)
+
+
 def pod_of(cluster, box):
     uid = box.run("id -u").strip()
     (pod,) = [pod for pod in cluster.get("pods", "-n", NAMESPACE) if f":{uid}:" in str(pod["metadata"]["annotations"])]

@@ -92,7 +92,7 @@ def test_the_standard_image_moves_from_docker_to_bubblewrap(tmp_path, image, sta
 @pytest.mark.services
 def test_the_full_image_runs_go_and_java(start_server, engine, tools_image):
     flags = "--target=full", f"--cache-from={tools_image}"
-    full = engine.build("skillyard-tests/full:latest", REPOSITORY / "deploy/workspace", *flags)
+    full = engine.build("skillyard-tests/full:current", REPOSITORY / "deploy/workspace", *flags)
     box = Box.create(start_server(runtime="docker", docker_url=engine.url, images={"default": full}).api)
     box.put("main.go", b'package main\nfunc main() { println("go") }')
     box.put("Main.java", b'class Main { public static void main(String[] a) { System.out.println("java"); } }')

@@ -31,7 +31,6 @@ _MACHINE_WIDE = {
 
 _CONTAINERD = """\
 version = 2
-root = "{folder}/containerd"
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{pause}"
@@ -97,8 +96,8 @@ class Cluster:
         self.kubectl("wait", "node/node", "--for=condition=Ready", "--timeout=180s")
 
     def _prepare_node(self):
+        self.namespaces.in_memory("/var/lib")
         script = [
-            "mount -t tmpfs tmpfs /var/lib",
             "ip link add node type bridge",
             f"ip address add {NODE}/32 dev node",
             "ip link set node up",
@@ -166,7 +165,6 @@ class Cluster:
             "kubelet",
             f"--config={self._write('kubelet.json', settings)}",
             f"--kubeconfig={self._folder}/inside.json",
-            f"--root-dir={self._folder}/kubelet",
             f"--node-ip={NODE}",
             "--hostname-override=node",
         )

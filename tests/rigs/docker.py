@@ -131,6 +131,8 @@ def private_engine(*, own_network=False):
         bridge = "docker0" if os.path.exists("/sys/class/net/docker0") else "none"
         hands_off = [f"--bridge={bridge}", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
         with contextlib.closing(Namespaces(folder, environment, own_network=own_network)) as namespaces:
+            if own_network:
+                namespaces.in_memory(data)
             (folder / "containerd.toml").write_text(_CONTAINERD)
             namespaces.start("containerd", f"--config={folder}/containerd.toml", f"--root={data}/containerd")
             namespaces.start(
@@ -191,7 +193,10 @@ def tools_image(engine):
 @pytest.fixture(scope="session")
 def service_image(engine):
     dockerfile = REPOSITORY / "deploy/service/Dockerfile"
-    return engine.build("skillyard-tests/service:latest", REPOSITORY, f"--file={dockerfile}")
+    key = engine.base(), dockerfile.read_text(), (REPOSITORY / "requirements/runtime.txt").read_text()
+    where = REPOSITORY, f"--file={dockerfile}"
+    dependencies = engine.image("dependencies", lambda tag: engine.build(tag, *where, "--target=dependencies"), key)
+    return engine.build("skillyard-tests/service:current", *where, f"--cache-from={dependencies}")
 
 
 @pytest.fixture(scope="session")

@@ -46,6 +46,11 @@ class Namespaces:
     def run(self, *words, **options):
         return programs.run(*self.command(*words), **{"env": self.environment} | options)
 
+    def in_memory(self, folder):
+        """Inside, this folder is empty, and goes at once with the namespaces. Deleting images from a disk is slow."""
+        Path(folder).mkdir(exist_ok=True)
+        self.run("mount", "-t", "tmpfs", "tmpfs", folder)
+
     def start(self, *words, **variables):
         name = Path(words[0]).name
         with open(self.folder / f"{name}.log", "ab") as log:

@@ -36,9 +36,9 @@ def podman(engine, base_image):
         settings.write_text(_SETTINGS.format(podman=unpacked, runc=runc, folder=folder))
         environment = programs.environment(unpacked) | {"CONTAINERS_CONF": str(settings), "HOME": folder}
         with contextlib.closing(Namespaces(Path(folder), environment, own_network=True)) as namespaces:
-            for state in ("/var/lib", "/dev/shm"):
-                namespaces.run("mount", "-t", "tmpfs", "tmpfs", state)
-            command = ["podman", f"--root={folder}/storage", "--storage-driver=overlay"]
+            namespaces.in_memory("/var/lib")
+            namespaces.in_memory("/dev/shm")
+            command = ["podman", "--storage-driver=overlay"]
             policy = f"--signature-policy={unpacked}/etc/containers/policy.json"
             engine.send(base_image, namespaces.command(*command, "load", policy), environment)
             namespaces.start(*command, "system", "service", "--time=0", f"unix://{folder}/podman.sock")
