@@ -1,6 +1,9 @@
+import io
 import sqlite3
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from random import Random
 
 from tests.rigs.containers import Box, made, refusal
 from tests.rigs.packages import skill_zip
@@ -115,3 +118,32 @@ def test_only_a_real_snapshot_can_be_forked(api, box):
 
     assert refusal(api.http.post("/containers", json={"name": "a", "snapshot": forged})) == (404, "snapshot_not_found")
     assert refusal(api.http.post("/containers", json={"name": "a", "snapshot": skill})) == (400, "not_a_snapshot")
+
+
+def test_after_random_changes_the_archive_and_the_list_equal_the_folder(api, box):
+    random = Random(4)
+    steps = [
+        "echo $RANDOM > {0}",
+        "mkdir -p {0}",
+        "mkdir -p {0}; echo > {0}/a",
+        "rm -rf {0}",
+        "mv {0} {1}",
+        "cp -a {0} {1}",
+    ]
+    steps += ["ln -sfn {0} {1}", "ln {0} {1}", "echo more >> {0}", "chmod +x {0}", "rm -rf {0}; mkdir {0}"]
+    hashes = "find . -type f -print0 | sort -z | xargs -0r sha256sum"
+
+    def path():
+        return "/".join(random.choices("abc", k=random.randint(1, 3)))
+
+    for _ in range(25):
+        script = "\n".join(random.choice(steps).format(path(), path()) for _ in range(8))
+        box.exec(script)
+        live = box.run(f"{hashes}; echo; find . -mindepth 1 -printf '%P %y %l\\n'")
+        contents, _, entries = ("\n" + live).partition("\n\n")
+
+        listed = {f"{file['digest'].removeprefix('sha256:')}  ./{name}" for name, file in box.files().items()}
+        assert listed == set(contents.strip().splitlines()), script
+        with tarfile.open(fileobj=io.BytesIO(api.http.get(f"{box.path}/archive").content)) as archive:
+            kept = {f"{m.name} {'d' if m.isdir() else 'l' if m.issym() else 'f'} {m.linkname}" for m in archive}
+        assert kept == set(entries.splitlines()), script
