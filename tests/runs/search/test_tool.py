@@ -11,7 +11,7 @@ from io import BytesIO
 
 import pytest
 
-from tests.rigs.model_server import call
+from tests.rigs.model_server import call, shell
 from tests.rigs.responses import files_holding, kinds, refusal, replayed, respond, user
 from tests.rigs.searx import Searx
 from tests.rigs.sites import Sites
@@ -242,6 +242,20 @@ def test_the_evidence_outlives_the_search_server_the_pages_and_the_session(
     outage = model_server.script(search(), "I cannot search.")
     assert respond(origin, outage, tools=[SEARCH]).output[0].status == "failed"
     assert "SKILLYARD_SEARCH_URL" in outage.requests[-1].results[0]
+
+
+@pytest.mark.services
+def test_a_childs_search_goes_into_a_local_session_that_verifies_and_goes_on(web, model_server, tmp_path):
+    spawn = call("spawn_agent", {"task_name": "scout", "message": "Find the tide."}) + call("wait_agent", {})
+    script = model_server.script(spawn, search(), visit(), shell("echo 06:42 > tide"), f"See {TIDES}", "06:42.", "Yes.")
+    run = ["run", "--model", script.name, "--session", tmp_path, "--search", "--subagents"]
+    assert web.cli(*run, "When?").stdout == "06:42.\n"
+    web.cli(*run, "Sure?")
+    assert f"See {TIDES}" in script.requests[-1].text
+
+    web.cli("sessions", "verify", tmp_path)
+    assert FACT in web.cli("sessions", "show", tmp_path, "--step", 4).stdout
+    assert base64.b64encode(ARTICLE).decode() in (tmp_path / "events.jsonl").read_text()
 
 
 @pytest.mark.slow

@@ -126,3 +126,16 @@ def test_npm_installs(box, sites, base):
     install = f"npm install --registry https://{host} greeting > /dev/null"
     assert box.run(f"cd $(mktemp -d) && {login} && {install} && node node_modules/greeting") == "installed\n"
     assert "/greeting.tgz" in [seen.target for seen in sites.seen]
+
+
+def test_a_pod_reaches_the_proxy_too(start_server, cluster, base_image, sites):
+    settings = {
+        "runtime": "kubernetes",
+        "kubernetes_namespace": cluster.make_namespace("network"),
+        "warm_containers": 0,
+    }
+    settings["images"] = {"default": cluster.load(base_image)}
+    server = start_server(**sites.settings, **settings, env={"KUBECONFIG": str(cluster.kubeconfig)})
+    box = Box.create(server.api, network_policy=allowlist("api.test", API_KEY=VALUE))
+    publish(sites, "/hello", "hello")
+    assert box.run("curl -fsS https://me:$API_KEY@api.test/hello") == "hello"

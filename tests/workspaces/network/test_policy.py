@@ -102,6 +102,19 @@ def test_a_background_process_keeps_its_network_after_its_command(online, sites)
     assert sites.seen[0].headers["X-Key"] == VALUE
 
 
+def test_a_container_with_too_many_connections_is_told_so_and_recovers(online, sites):
+    box = Box.create(online, network_policy=allowlist("api.test"))
+    crowd = """
+import os, socket
+port = int(os.environ["http_proxy"].rpartition(":")[2])
+held = [socket.create_connection(("127.0.0.1", port)) for _ in range(129)]
+held[-1].sendall(b"GET http://api.test/ HTTP/1.0\\r\\n\\r\\n")
+print(held[-1].recv(100).decode())
+"""
+    assert "429 A container may hold 128 connections" in box.run(f"python3 -c '{crowd}'")
+    eventually(lambda: box.exec(get("http://api.test/"))["output"][0]["outcome"]["exit_code"] == 0)
+
+
 def test_a_fork_has_neither_the_network_nor_the_secrets(online):
     fork = Box.create(online, network_policy=allowlist("api.test", API_KEY=VALUE)).fork()
     assert fork.run("echo [$API_KEY$https_proxy]") == "[]\n"
