@@ -45,6 +45,7 @@ def test_an_idle_container_sleeps_with_no_process_and_wakes_whole(drowsy):
     assert {"container.slept", "container.woke"} <= {event["type"] for event in box.events()}
 
 
+@pytest.mark.slow
 def test_a_container_does_not_sleep_during_a_command_a_job_or_an_upload(drowsy):
     box = Box.create(drowsy.project())
 

@@ -2,9 +2,11 @@
 
 import secrets
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import psycopg
 import pytest
 
 from tests.rigs.containers import Box, made, processes_named, refusal, until
@@ -81,6 +83,18 @@ def test_a_stream_and_its_cancellation_cross_replicas(ends):
 
 def test_a_silent_command_outlasts_the_lease(ends):
     assert ends[1].run(f"sleep {LEASE_SECONDS + 1}; echo done") == "done\n"
+
+
+def test_a_long_commit_does_not_cost_a_replica_its_lease(pair, ends):
+    near, far = ends
+    near.run("echo same sandbox > /tmp/proof")
+
+    with psycopg.connect(pair[0].settings["database_url"]) as db:
+        db.execute("select from containers where id = %s for update", [near.id])
+        time.sleep(LEASE_SECONDS + 1)
+        assert db.execute("select count(*) from replicas where expires_at > %s", [time.time()]).fetchone() == (2,)
+
+    assert far.run("cat /tmp/proof") == "same sandbox\n"
 
 
 def test_deleting_through_the_other_replica_ends_the_sandbox(ends):

@@ -57,9 +57,10 @@ class Replica:
                 .values(row | lease)
                 .on_conflict_do_update(index_elements=[replicas.c.id], set_=lease)
             )
-            if active_at:
-                touch = sa.update(containers).where(mine, containers.c.id == sa.bindparam("of"))
-                db.execute(touch, [{"of": id, "last_active_at": at} for id, at in active_at.items()])
+            # A row may be locked for long by the commit of a large capture, and the lease must not wait for that.
+            free = sa.select(containers.c.id).where(mine, containers.c.id.in_(active_at))
+            if ids := active_at and db.scalars(free.with_for_update(skip_locked=True)).all():
+                db.execute(_TOUCH, [{"of": id, "last_active_at": active_at[id]} for id in ids])
             return set(db.scalars(sa.select(containers.c.id).where(mine)))
 
         held = await self._catalog.write(beat)
@@ -97,4 +98,5 @@ class Replica:
         db.execute(_ORPHAN.where(holder > "", holder != self.id, holder.not_in(sa.select(replicas.c.id))))
 
 
+_TOUCH = sa.update(containers).where(containers.c.id == sa.bindparam("of"))
 _ORPHAN = sa.update(containers).values(holder=None, lost=True)
