@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 from msgspec import Struct
+from msgspec.structs import replace
 
 from skillyard.journal import logs
 from skillyard.models.reply import Usage
@@ -19,7 +20,7 @@ _TITLE_CHARACTERS = 140
 
 
 class Heading(Struct, frozen=True):
-    """`latest` is the response that the session goes on from, or one that is running."""
+    """`latest` is a response that is running, or else the newest."""
 
     session: Session
     title: str
@@ -59,8 +60,17 @@ def heading(db: sa.Connection, project: str, session: Session) -> Heading:
         session,
         title[:_TITLE_CHARACTERS] + "…" * (len(title) > _TITLE_CHARACTERS),
         next((body.model for body in bodies if isinstance(body, events.ResponseStarted)), None),
-        max(responses, key=lambda one: (one.running, one.head == session.head, one.id), default=None),
+        max(responses, key=lambda one: (one.running, one.id), default=None),
     )
+
+
+def at_latest(record: Record, latest: StoredResponse | None) -> Record:
+    """A session's own head waits for a response to complete. A reader wants the one that is running, or has failed."""
+    head = latest.head if latest else record.head
+    for event in record.events:
+        if event.parent == head:
+            head = event.id
+    return replace(record, head=head)
 
 
 def totals(record: Record) -> Totals:

@@ -18,6 +18,7 @@ from skillyard.portability.erasure import Eraser
 from skillyard.portability.exports import Exports
 from skillyard.portability.formats.plain import Format
 from skillyard.portability.imports import Imports
+from skillyard.portability.record import Record
 from skillyard.portability.timeline import steps_of
 from skillyard.sessions import ledger
 from skillyard.sessions.events import branch
@@ -33,6 +34,10 @@ Position = Annotated[int | None, QueryParameter(ge=0)]
 
 async def _heading(storage: Storage, project: str, session_id: str) -> Heading:
     return await storage.catalog.read(lambda db: reading.heading(db, project, ledger.session(db, project, session_id)))
+
+
+async def _record(exports: Exports, project: str, heading: Heading) -> Record:
+    return reading.at_latest(await exports.record(project, heading.session.id), heading.latest)
 
 
 @get("/sessions", needs=_READ)
@@ -56,7 +61,7 @@ async def session_page(
 ) -> Page:
     # The heading is read first: if it says that the run is over, the log that is read next is whole.
     heading = await _heading(storage, request.auth.project, session_id)
-    record, live = await exports.record(request.auth.project, session_id), _is_live(heading)
+    record, live = await _record(exports, request.auth.project, heading), _is_live(heading)
     window = await asyncio.to_thread(reading.window, record, start if live else start or 0)
     totals = await asyncio.to_thread(reading.totals, record)
     context = {"heading": heading, "window": window, "live": live, "seen": len(record.events)}
@@ -77,7 +82,7 @@ async def session_news(
     heading = await _heading(storage, project, session_id)
     if _is_live(heading) and seen == await storage.catalog.read(lambda db: logs.count(db, project, session_id)):
         return Response(b"", status_code=204)
-    record = await exports.record(project, session_id)
+    record = await _record(exports, project, heading)
     window = await asyncio.to_thread(reading.window, record, start)
     context = {"heading": heading, "window": window, "live": _is_live(heading), "seen": len(record.events)}
     return await page(request, "sessions/entries.html", **context)
@@ -98,7 +103,7 @@ async def step_page(
 ) -> Page:
     """`at` is an event on the branch that is meant."""
     heading = await _heading(storage, request.auth.project, session_id)
-    record = await exports.record(request.auth.project, session_id)
+    record = await _record(exports, request.auth.project, heading)
     if at and all(event.id != at for event in branch(record.events, record.head)):
         record = record.up_to(at)
     prompt = await asyncio.to_thread(record.prompt_at, step)
