@@ -1,4 +1,5 @@
 import base64
+import json
 import secrets
 
 import pytest
@@ -8,7 +9,7 @@ from skillyard.storage.digests import digest_of
 from tests.rigs.model_server import HOSTED_SHELL, Gate, say, shell, stall
 from tests.rigs.responses import files_holding
 from tests.rigs.service import eventually
-from tests.rigs.story import acting, export, publish, respond, skill_zip
+from tests.rigs.story import acting, export, members, publish, respond, skill_zip
 
 
 @pytest.fixture
@@ -79,6 +80,21 @@ def test_a_container_and_a_file_that_others_use_stay(api, model_server):
     kept = by_id(api.delete(f"/sessions/{first['session_id']}", files=True)["kept"])
     assert (kept[container["id"]]["reason"], kept[file_id]["held_by"]) == ("not_owned", [second["session_id"]])
     assert api.get(f"/files/{file_id}")["id"] == file_id
+
+
+def test_a_session_whose_snapshot_is_damaged_can_be_erased(server, api, model_server, marker):
+    source = server.project()
+    response = respond(source, acting(model_server, shell(f"echo {marker} > a; echo {marker} > ~/a"), "Done."), "Go.")
+    archive = export(source, response["session_id"])
+    source.delete(f"/sessions/{response['session_id']}")
+    imported = api.post("/sessions/import", content=archive)
+    # An earlier snapshot, which the server has had no reason to read and cache.
+    earlier = json.loads(next(line for line in members(archive)["events.jsonl"].splitlines() if b'"shell.ran"' in line))
+    (stored,) = server.data_dir.glob(f"blobs/{api.project}/**/*{earlier['body']['snapshot'][-40:]}")
+    stored.unlink()
+    assert api.http.get(f"/sessions/{imported['id']}/export").json()["error"]["code"] == "blob_missing"
+    api.delete(f"/sessions/{imported['id']}")
+    assert files_holding(server, marker) == []
 
 
 def test_erasing_a_running_session_ends_the_run_and_leaves_nothing(server, api, model_server, marker):

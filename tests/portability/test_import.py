@@ -5,6 +5,10 @@ import shutil
 import pytest
 
 from skillyard.cli.records import verified
+from skillyard.journal.events import seal
+from skillyard.portability.archive.layout import documents
+from skillyard.portability.record import Record
+from skillyard.sessions.events import WorkspaceOpened
 from tests.rigs.model_server import shell
 from tests.rigs.responses import files_holding
 from tests.rigs.story import (
@@ -109,6 +113,14 @@ def test_an_import_grants_no_network_and_names_what_the_original_had(api, model_
     assert "TOKEN" in json.dumps(imported["original_network"]["secrets"])
     assert [warning["code"] for warning in imported["warnings"]] == ["network_not_restored"]
     assert api.get(f"/containers/{imported['container_id']}")["network_policy"] == {"type": "disabled"}
+
+
+def test_an_image_that_this_server_lacks_gives_way_to_the_default_with_a_warning(api):
+    opened = WorkspaceOpened(container_id="cntr_far", image="far-away", image_digest="sha256:" + "0" * 64)
+    event = seal(None, opened.kind, opened)
+    imported = api.post("/sessions/import", content=tar_of(documents(Record(head=event.id, events=[event]))))
+    assert [(one["code"], "far-away" in one["message"]) for one in imported["warnings"]] == [("image_differs", True)]
+    assert api.get(f"/containers/{imported['container_id']}")["status"] == "running"
 
 
 def test_a_session_without_a_container_is_imported_too(api, model_server):

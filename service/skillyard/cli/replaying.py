@@ -11,11 +11,12 @@ from skillyard.portability.archive.verify import Verified
 from skillyard.portability.replay import ArtifactReport, CommandReport, Stretch, compare_artifacts, compare_call, plan
 from skillyard.workspaces.calls import ShellResult
 
-_COLOURS = {"same": "green", "unfinished": "yellow"}
+# The verdicts that are no difference, and their colours.
+_HARMLESS = {"same": "green", "unfinished": "yellow"}
 
 
 def replay(client: Client, archive: Verified) -> Iterator[CommandReport | ArtifactReport]:
-    told = set()
+    told: set[str] = set()
     for stretch in plan(archive.record):
         restored = send(client, archive, store=False, part=archive.record.up_to(stretch.start))
         for message in {warning["message"] for warning in restored["warnings"]} - told:
@@ -30,7 +31,7 @@ def replay(client: Client, archive: Verified) -> Iterator[CommandReport | Artifa
 
 def report(findings: Iterable[CommandReport | ArtifactReport], as_json: bool) -> bool:
     """Prints each finding as it comes, and says whether nothing differed."""
-    commands, artifacts = [], []
+    commands, artifacts, same = [], [], True
     for finding in findings:
         if isinstance(finding, CommandReport):
             commands.append(finding)
@@ -39,9 +40,9 @@ def report(findings: Iterable[CommandReport | ArtifactReport], as_json: bool) ->
         else:
             artifacts.append(finding)
             what = finding.path
+        same = same and finding.verdict in _HARMLESS
         if not as_json:
-            say(f"{finding.verdict:<10}  {what}", fg=_COLOURS.get(finding.verdict, "red"))
-    same = {finding.verdict for finding in [*commands, *artifacts]} <= _COLOURS.keys()
+            say(f"{finding.verdict:<10}  {what}", fg=_HARMLESS.get(finding.verdict, "red"))
     if as_json:
         print_json({"same": same, "commands": commands, "artifacts": artifacts})
     else:

@@ -95,7 +95,7 @@ class Imports:
 
         def unpack() -> Verified:
             with disk_errors():
-                source = io.BufferedReader(_Blocking(body, loop))
+                source: io.BufferedReader = io.BufferedReader(_Blocking(body, loop))
                 contents = tar.unpack(source, root, self._limits)
                 # A client may not read the reply before it has sent the padding too.
                 while source.read(1 << 20):

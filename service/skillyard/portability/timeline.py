@@ -162,7 +162,7 @@ def _part(part: items.Part) -> Block:
         return Block("prose", part.file_id or (part.image_url or "").partition(",")[0], "image")
     if isinstance(part, items.InputFile):
         return Block("prose", part.filename or part.file_id or "", "file")
-    return Block("prose", items.text_of([part]))
+    return Block("prose", part.refusal if isinstance(part, items.Refusal) else part.text)
 
 
 def _shell_result(output: items.ShellOutput, ran: events.ShellRan | None) -> _Shown:

@@ -69,7 +69,7 @@ def command(
     store = store or previous is not None
     if session and store:
         raise click.UsageError("--session keeps the record here, and --store and --previous on the server. Choose one.")
-    environment = {
+    environment: dict[str, Any] = {
         "type": "container_auto",
         "skills": [_reference(*skill.split("@", 1)) for skill in skills] or None,
         "network_policy": _policy(client, domains, secrets),

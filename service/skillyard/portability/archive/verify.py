@@ -69,7 +69,8 @@ def read_record(contents: Contents) -> Record:
     log = _log(EVENTS, files[EVENTS], excerpt=False)
     if len(log) != manifest.events:
         raise fault(f"{EVENTS} has {len(log)} events, and {MANIFEST} says {manifest.events}")
-    if heads(log) != manifest.heads or manifest.head not in ({event.id for event in log} or {None}):
+    has_head = any(event.id == manifest.head for event in log) if log else manifest.head is None
+    if heads(log) != manifest.heads or not has_head:
         raise fault(f"{EVENTS} does not end at the heads that {MANIFEST} names")
     names = filter(None, map(layout.DOCUMENT.fullmatch, files))
     containers = {name["container"]: _log(name[0], files[name[0]], excerpt=True) for name in names if name["container"]}
