@@ -1,6 +1,7 @@
 """What only this runtime has: the host's folders, uids and cgroups."""
 
 import asyncio
+import marshal
 import os
 import signal
 import time
@@ -10,7 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from skillyard_workers.channel import boot
 from skillyard_workers.channel.errors import CannotIsolate
+from skillyard_workers.channel.streams import Channel
+from skillyard_workers.guest import wire
 from skillyard_workers.runtimes.bubblewrap import view
 from skillyard_workers.runtimes.bubblewrap.remains import Remains
 from skillyard_workers.runtimes.bubblewrap.remedies import explain
@@ -74,6 +78,30 @@ async def test_a_guest_that_hangs_is_stopped_all_the_same(start, tmp_path):
     guest_of(box).send_signal(signal.SIGSTOP)
     await box.sandbox.stop()
     assert list((tmp_path / "sandboxes").iterdir()) == []
+
+
+@pytest.mark.slow
+async def test_a_guest_that_hears_nothing_exits_and_one_that_is_pinged_stays(start, monkeypatch):
+    sources = marshal.loads(boot._modules())
+    sources["wire"] += "SILENCE_SECONDS = 5\n"
+    monkeypatch.setattr(boot, "_modules", lambda: marshal.dumps(sources))
+    monkeypatch.setattr(wire, "PING_SECONDS", 0.1)
+    pinged = await start()
+    monkeypatch.setattr(Channel, "_ping", _only_for(pinged))
+    await asyncio.wait_for((await start()).guest.wait_lost(), 60)
+    assert await pinged.out("echo alive") == "alive"
+
+
+def _only_for(box, ping=Channel._ping):
+    return lambda channel: channel is box.guest._channel and ping(channel)
+
+
+@pytest.mark.slow
+async def test_background_processes_cannot_use_up_the_guests_descriptors(start):
+    box = await start(Spec(limits=Limits(processes=1000)))
+    for _ in range(560):
+        await box.out("sleep 999 &")
+    assert 1000 < guest_of(box).num_fds() < 1050
 
 
 def test_an_unprivileged_service_can_remove_what_commands_locked(unprivileged_runtime):

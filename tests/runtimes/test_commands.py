@@ -99,7 +99,7 @@ async def test_a_slow_reader_holds_back_only_its_own_command(box):
 async def test_timeout_ends_detached_processes_and_spares_earlier_ones(box):
     earlier = await box.out("sleep 99 & echo $!")
     detaching = "setsid sleep 99 & (sleep 99 &); nohup env -i sleep 99 & set -m; sleep 99 & disown"
-    ran = await box.sh(f"echo partial; {detaching}; trap '' TERM; sleep 99", timeout_ms=700)
+    ran = await box.sh(f"echo partial; {detaching}; trap '' TERM; sleep 99", timeout_ms=1000)
     assert (ran.exit.outcome, ran.exit.code, ran.stdout) == ("timeout", None, b"partial\n")
     assert await box.processes(1) == 1
     await box.out(f"kill {earlier}")
