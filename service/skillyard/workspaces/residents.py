@@ -109,7 +109,7 @@ class Residents:
     async def tend(self) -> None:
         """Clears lost sandboxes away, and puts idle containers to sleep."""
         for container_id in list(self._unreleased):
-            await self._release(container_id, self._unreleased[container_id])
+            await self._retry_release(container_id)
         await asyncio.gather(*(self._look_for_jobs(resident) for resident in self._settled() if resident.has_jobs))
         idle_since = time.time() - self._host.settings.idle_seconds
         for resident in self._settled():
@@ -206,8 +206,7 @@ class Residents:
             return replace(state, **lease)
 
         async with self._room():
-            if release := self._unreleased.get(container_id):
-                await self._release(container_id, release)
+            await self._retry_release(container_id)
             state = await self._catalog.write(claim)
             try:
                 async with self._started(state, self._host.spec(state.image, state.memory_limit)) as resident:
@@ -247,10 +246,14 @@ class Residents:
             await self._release(resident.id, _releasing(resident.state, lost=lost))
 
     async def _release(self, container_id: str, release: sa.Update) -> None:
-        self._unreleased[container_id] = release
-        with suppress(Unavailable):
+        try:
             await self._catalog.execute(release)
-            self._unreleased.pop(container_id, None)
+        except Unavailable:
+            self._unreleased[container_id] = release
+
+    async def _retry_release(self, container_id: str) -> None:
+        if (release := self._unreleased.pop(container_id, None)) is not None:
+            await self._release(container_id, release)
 
     @staticmethod
     async def _look_for_jobs(resident: Resident) -> None:
