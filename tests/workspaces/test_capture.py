@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from random import Random
 
+import pytest
+
 from tests.rigs.containers import Box, made, refusal
 from tests.rigs.packages import skill_zip
 from tests.rigs.service import eventually
@@ -120,6 +122,7 @@ def test_only_a_real_snapshot_can_be_forked(api, box):
     assert refusal(api.http.post("/containers", json={"name": "a", "snapshot": skill})) == (400, "not_a_snapshot")
 
 
+@pytest.mark.slow
 def test_after_random_changes_the_archive_and_the_list_equal_the_folder(api, box):
     random = Random(4)
     steps = [

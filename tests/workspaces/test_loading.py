@@ -2,6 +2,7 @@ import base64
 import hashlib
 from xml.etree import ElementTree
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -47,6 +48,7 @@ def test_loading_places_the_skills_and_replaces_the_earlier_set(api, box):
     assert api.post(f"{box.path}/skills", {"skills": []})["context"] == box.run("ls /skills") == ""
 
 
+@pytest.mark.slow
 def test_the_same_skills_give_the_same_catalogue_in_another_order_on_another_server(api, start_server):
     catalogues = []
     for client, names in ((api, ["a", "b", "c"]), (start_server().api, ["c", "a", "b"])):
