@@ -84,7 +84,9 @@ def test_a_postgresql_restart(postgres, start_server, model_server):
 
 @pytest.fixture(scope="module")
 def impatient(start_module_server, model_server):
-    return start_module_server(**model_server.settings, model_timeout_seconds=2, model_retries=1).api
+    api = start_module_server(**model_server.settings, model_timeout_seconds=3, model_retries=1).api
+    api.post("/responses", {"model": model_server.script(lambda _: "Hi.").name, "input": "The first call is slow."})
+    return api
 
 
 FAULTS = {
