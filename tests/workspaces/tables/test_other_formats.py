@@ -54,6 +54,10 @@ def test_numbers_stored_as_text_are_converted_only_among_numbers():
     assert "'id'" in found.warnings["numbers_as_text"]
 
 
+def test_a_number_too_long_for_a_workbook_is_reported():
+    assert "row 3" in staged(xlsx(t=[["id"], [1], [1234567890123456789]]), "t.xlsx").warnings["number_rounded"]
+
+
 def test_each_sheet_is_a_table_unless_one_is_chosen():
     book = openpyxl.load_workbook(io.BytesIO(xlsx(North=[["n"], [1]], South=[["n"], [2]], Blank=[], Old=[["n"], [3]])))
     book["Old"].sheet_state = "hidden"

@@ -137,6 +137,7 @@ def test_a_query_is_limited_in_rows_bytes_and_time(box):
     assert ask(box, "VALUES (1), (2)", max_rows=2).json()["truncated"] is False
     found = ask(box, endless + "SELECT hex(zeroblob(1500000)) FROM n").json()
     assert (len(found["rows"]), found["truncated"]) == (2, True)
+    assert "too big" in ask(box, "SELECT zeroblob(900000000)").json()["error"]["message"]
     assert refusal(ask(box, endless + "SELECT count(*) FROM n", timeout_ms=100)) == (400, "query_timeout")
 
 

@@ -31,6 +31,9 @@ AS_SAVED = {
     "month names": respelled("4-Mar-2026", '"March 25, 2026"'),
     "chinese dates": respelled("2026年3月4日", "2026/3/25"),
     "title": "Sales, first quarter\n\n" + CLEAN,
+    "title as wide as the table": "Sales, north, first quarter, final\n\n" + CLEAN,
+    "end of file mark": CLEAN + "\x1a",
+    "doubled line ends": CLEAN.replace("\n", "\r\r\n"),
     "title with no gap": "Sales\n" + CLEAN,
     "title padded with separators": "Sales,,,\n,,,\n" + CLEAN,
     "export details": "Report,Sales\nExported,2026-04-01\n" + CLEAN,
@@ -120,6 +123,11 @@ def test_headers_that_look_like_something_else(content, names, rows):
     assert (table.names, table.rows) == (names, rows)
 
 
+def test_a_tsv_file_of_one_column_keeps_its_commas():
+    assert staged("name\nDoe, J\n", "t.tsv").rows == [("Doe, J",)]
+    assert staged("a,b\n1,2\n", "misnamed.tsv").rows == [(1, 2)]
+
+
 def test_repeated_and_blank_names_are_renamed_and_reported():
     table = staged("id,ID,,ID_2\n1,2,3,4\n")
     assert table.names == ["id", "ID_3", "column_3", "ID_2"]
@@ -144,6 +152,7 @@ def test_short_rows_and_totals_are_kept_and_reported():
     [
         ("a,b\n1,2,3\n", "table_row_too_long", "line 2: 3 cells"),
         ("a,b\n1,2\nx,y,z\nu,v,w\nq,r,s\n", "table_row_too_long", "line 3"),
+        ("name\nDoe, J\nRoe, K\n", "table_row_too_long", "line 2"),
         ("name,note\nAda,x\nDoe, J,\n", "table_row_too_long", "line 3"),
         ('sep=,\na,b\n1,"x\ny"\n' + "2,z\n" * 5000 + "3,4,5\n", "table_row_too_long", "line 5005"),
         ('a,b\n1,"x\ny"\n2,"open\n3,z\n', "table_malformed", "line 4: a quote is never closed"),
@@ -155,7 +164,7 @@ def test_short_rows_and_totals_are_kept_and_reported():
         (bytes(range(256)), "table_format_unknown", "not text"),
         (",".join(f"c{n}" for n in range(2001)), "table_too_wide", "2,001"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_file_is_refused_with_its_cause(content, code, words):
     with pytest.raises(InvalidRequest, match=words) as refusal:

@@ -83,6 +83,11 @@ def test_other_columns_settle_what_one_leaves_open_unless_they_disagree():
     assert staged("a,b\n1.234,x\n").rows == [(1.234, "x")]
 
 
+def test_two_spellings_that_become_one_number_are_reported():
+    assert "line 4: '1.10'" in column("1.1", "1.9", "1.10")[1].warnings["numbers_merged"]
+    assert column("1.10", "1.25", "2.5")[1].warnings == {}
+
+
 def test_types_and_null_values_convert_what_would_have_stayed_text():
     assert column("007", "+8", "9.0", "n/a", types={"V": "integer"}, null_values=["n/a"])[0] == [7, 8, 9, None]
     assert column("12E3", "1", types={"v": "real"})[0] == [12000.0, 1.0]

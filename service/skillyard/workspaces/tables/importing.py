@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import re
 import signal
 import sys
 from contextlib import suppress
 
 import msgspec
+import structlog
 
 from skillyard.errors import InvalidRequest, TooLarge
 from skillyard.workspaces.tables.importer.job import OUT_OF_MEMORY, OUT_OF_SPACE, Answer, Job, Refusal
@@ -16,6 +18,8 @@ from skillyard.workspaces.tables.settings import TableSettings
 # It parses what strangers send, so it is told none of the server's secrets.
 _INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "HOME", "LD_LIBRARY_PATH", "SYSTEMROOT")
 
+log = structlog.get_logger()
+
 
 async def run_importer(job: Job, settings: TableSettings) -> Imported:
     names = ", ".join(given.name for given in job.inputs)
@@ -24,13 +28,13 @@ async def run_importer(job: Job, settings: TableSettings) -> Imported:
         *(sys.executable, "-P", "-m", "skillyard.workspaces.tables.importer", *map(str, caps)),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.PIPE,
         env={name: os.environ[name] for name in _INHERITED if name in os.environ}
         | {"SQLITE_TMPDIR": os.path.dirname(job.database)},
     )
     try:
         async with asyncio.timeout(settings.import_seconds):
-            output, _ = await process.communicate(msgspec.json.encode(job))
+            output, complaints = await process.communicate(msgspec.json.encode(job))
     except TimeoutError:
         raise TooLarge(
             f"Reading {names} took more than {settings.import_seconds} seconds. "
@@ -55,6 +59,9 @@ async def run_importer(job: Job, settings: TableSettings) -> Imported:
             code="import_too_large",
         )
     if process.returncode:
+        # Only where it failed: an exception's message may quote the file.
+        frames = re.findall(r'(\w+\.py)", line (\d+)', complaints.decode(errors="replace"))
+        log.warning("importer failed", status=process.returncode, at=[":".join(frame) for frame in frames[-5:]])
         raise InvalidRequest(f"{names} could not be read. It may be damaged: save it again.", code="table_malformed")
     answer: Answer = msgspec.json.decode(output, type=Answer)
     if isinstance(answer, Refusal):

@@ -78,6 +78,8 @@ def query(request: dict[str, Any]) -> dict[str, Any]:
     rows: list[list[object]] = []
     room = request["max_bytes"]
     with closing(_read_only()) as db:
+        if hasattr(db, "setlimit"):  # One huge value must not take the memory that running commands need.
+            db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(max(room, 80 << 20), 10**9))
         db.set_authorizer(authorize)
         db.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
         try:

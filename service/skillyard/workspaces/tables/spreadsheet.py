@@ -14,7 +14,9 @@ _FORMULA_AFTER_SEPARATOR = re.compile(r"([;\t\r\n])(?=[ \"]*[=+@]|[ \"]*-[^ ])")
 def as_csv(rows: Rows) -> str:
     """Text that would start a formula gets an apostrophe before it. Numbers are left alone."""
     text = io.StringIO()
-    csv.writer(text).writerows([_cell(value) for value in row] for row in [rows.columns, *rows.rows])
+    writer = csv.writer(text)
+    writer.writerow(map(_cell, rows.columns))
+    writer.writerows(map(_cell, row) for row in rows.rows)
     return text.getvalue()
 
 

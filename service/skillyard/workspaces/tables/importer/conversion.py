@@ -15,7 +15,7 @@ def convert(cells: Sequence[Any], verdict: Verdict, *, untyped: bool) -> Sequenc
     if verdict.type != "TEXT":
         return _numbers(cells, verdict, untyped)
     if verdict.order or (verdict.format in ("date", "datetime") and not untyped):
-        return [None if is_blank(cell) else _date(cell, verdict) for cell in cells]
+        return [(None if untyped else cell) if is_blank(cell) else _date(cell, verdict) for cell in cells]
     if not untyped:
         return [None if cell is None else as_text(cell) for cell in cells]
     return cells if all(cells) else [cell or None for cell in cells]

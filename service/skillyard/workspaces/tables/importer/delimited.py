@@ -55,8 +55,12 @@ def read_delimited(file: TextFile, options: ImportOptions) -> Grid:
         sample = sample[declared.end() :]
     if options.delimiter is not None:
         delimiter = _chosen(options.delimiter, options.quote)
+    elif declared:
+        delimiter = _chosen(declared[1], options.quote)
+    elif file.name.lower().endswith(".tsv") and not re.match(r"[^\r\n\t]*[,;|][^\r\n\t]*(?:[\r\n]|$)", sample):
+        delimiter = "\t"
     else:
-        delimiter = _chosen(declared[1], options.quote) if declared else _likeliest(sample, options)
+        delimiter = _likeliest(sample, options)
     dialect = Dialect(delimiter, options.quote)
     if _is_padded(dialect.sample(sample)):
         dialect = replace(dialect, padded=True)

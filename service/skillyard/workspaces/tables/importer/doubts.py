@@ -52,6 +52,20 @@ def report(grid: Grid, column: str, judge: Judge, verdict: Verdict) -> None:
         case "dates_as_text":
             message = f"{problem} is not a date like the others, so the column stays as typed. {remedy}"
             grid.warn(message, code="dates_as_text", caution=f"not all of {name} are ISO dates")
+    if judge.respelled and verdict.type == "REAL" and not judge.wanted:
+        grid.warn(
+            f"{about(judge.respelled)} in column {name} is now equal to {quoted(judge.respelled.value[:-1])}. "
+            "If these are versions or codes, make the column text in `types`.",
+            code="numbers_merged",
+            caution=f"{name} was read as numbers, so trailing zeros no longer tell its values apart",
+        )
+    if judge.rounded:
+        grid.warn(
+            f"{about(judge.rounded)} in column {name} is too long for a workbook's numbers, so its last digits may be "
+            "wrong. Store such values as text.",
+            code="number_rounded",
+            caution=f"long numbers in {name} may be rounded",
+        )
     if judge.mixes_days_and_times:
         grid.warn(
             f"{grid.where}: column {name} mixes dates with times of day. A date before 1900 is read as a time.",

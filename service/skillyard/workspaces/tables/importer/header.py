@@ -111,22 +111,32 @@ def _header_index(top: list[tuple[int, Row]]) -> int:
     extents = Counter(map(_extent, rows))
     width = max(extents, key=lambda extent: (extents[extent], extent))
     fullest = max(map(_count, rows))
+    if _has_split_title(top, width):
+        return 1
     for index in range(1, len(rows)):
         above, row = rows[:index], rows[index]
         if _extent(above[-1]) >= width and _count(above[-1]) > 1 and _count(above[-1]) > fullest / 2:
             break
         if _extent(row) < width or _count(row) < 2 or not _could_name_columns(row):
             continue
-        titles = all(_is_title(upper, width) for upper in above)
+        below = rows[index + 1 : index + 3]
+        figures_below = any(map(_is_figure, chain.from_iterable(below)))
+        # One name over rows of two texts is as likely a column whose values hold commas, and must be refused.
+        convincing = figures_below or (below and width > 2) or len(above[-1]) >= width
+        titled = convincing and all(_is_title(upper, width) for upper in above)
         set_apart = top[index][0] > top[index - 1][0] + 1 and _count(above[-1]) < _count(row)
-        heads_figures = (
-            _count(row) == fullest
-            and _count(above[-1]) <= (fullest + 1) // 2
-            and any(map(_is_figure, chain.from_iterable(rows[index + 1 : index + 3])))
-        )
-        if titles or set_apart or heads_figures:
+        grouped = figures_below and _count(row) == fullest and _count(above[-1]) <= (fullest + 1) // 2
+        if titled or set_apart or grouped:
             return index
     return 0
+
+
+def _has_split_title(top: list[tuple[int, Row]], width: int) -> bool:
+    """A title that holds the delimiter is as wide as a header. It shows by the gap, and by the names below that."""
+    if len(top) < 3 or top[1][0] == top[0][0] + 1 or top[2][0] != top[1][0] + 1:
+        return False
+    names = top[1][1]
+    return _count(names) == width and not any(map(_is_figure, names)) and any(map(_is_figure, top[2][1]))
 
 
 def _is_title(row: Row, width: int) -> bool:
@@ -145,7 +155,9 @@ def _is_figure(cell: object) -> bool:
 
 
 def _is_empty(row: Row) -> bool:
-    return all(cell is None or cell == "" for cell in row) or (len(row) == 1 and is_blank(row[0]))
+    if len(row) == 1:
+        return is_blank(row[0]) or row[0] == "\x1a"  # DOS ended its files so.
+    return all(cell is None or cell == "" for cell in row)
 
 
 def _count(row: Row) -> int:

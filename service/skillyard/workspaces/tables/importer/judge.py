@@ -25,6 +25,7 @@ from skillyard.workspaces.tables.records import ColumnType, DateOrder, DecimalMa
 Doubt = Literal["ambiguous_number", "ambiguous_date", "numbers_as_text", "stored_as_text", "dates_as_text"]
 
 _NUMBER_LIKE = re.compile(r"\s*[-−+($€£¥]{0,2}\s?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?(?:[-)%$€£¥]|\s[^\W\d]{1,4})?\s*")
+_ONE_DECIMAL, _PADDED = re.compile(r"\.[1-9]\n"), re.compile(r"\.[1-9]0\n")
 _DIALLED = re.compile(r"[0-9]{3}(?:[ .][0-9]{3}){2,3}")
 
 
@@ -61,6 +62,10 @@ class Judge:
         """A number that depends on the decimal mark."""
         self.reorderable: Example | None = None
         """A date that depends on the order."""
+        self.respelled: Example | None = None
+        """A number such as `1.10` in a column that also has `1.1`."""
+        self.rounded: Example | None = None
+        """A workbook's whole number with more digits than a workbook keeps."""
         self._untyped, self._json = format == "csv", format in ("json", "jsonl")
         self._kinds: set[type] = set()
         self._fractional: set[DecimalMark] = set()
@@ -177,6 +182,8 @@ class Judge:
                     self._dialled = False
                     if "." in column:
                         self._fractional.add(mark)
+                        if not self.respelled and _ONE_DECIMAL.search(column) and _PADDED.search(column):
+                            self.respelled = _respelled(distinct())
                         self.punctuated = self.punctuated or next(
                             Example(line, text) for text, line in distinct() if "." in text
                         )
@@ -207,6 +214,8 @@ class Judge:
             if self.wanted == "integer":
                 return value.is_integer() and abs(value) <= EXACT_IN_FLOAT
             self._fractional.add(mark)
+            if not self._untyped and not self._json and EXACT_IN_FLOAT < abs(value) < 1e21:
+                self.rounded = self.rounded or Example(line, value)
         elif abs(value) > EXACT_IN_FLOAT:
             self._wide = self._wide or Example(line, value)
         return True
@@ -222,3 +231,10 @@ class Judge:
             self._rewritten |= readings[self.orders[0]] != text
             self._timed |= ":" in text
         return []
+
+
+def _respelled(distinct: list[tuple[str, int]]) -> Example | None:
+    texts = {text for text, _ in distinct}
+    return next(
+        (Example(line, text) for text, line in distinct if _PADDED.search(text + "\n") and text[:-1] in texts), None
+    )

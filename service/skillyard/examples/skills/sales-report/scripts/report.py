@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Makes an Excel report of sales by product, month and region."""
 
+from __future__ import annotations
+
 import argparse
 import csv
 import sqlite3
@@ -12,7 +14,7 @@ from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
-from workbook import Sheet, write_workbook
+from workbook import Sheet, write_workbook  # type: ignore[import-not-found]
 
 COLUMNS = ("date", "region", "product", "units", "unit_price")
 
@@ -33,6 +35,7 @@ def summarize(rows: Iterator[list[str]]) -> list[Sheet]:
     header = [name.strip().lower().replace(" ", "_") for name in next(rows, [])]
     if missing := [name for name in COLUMNS if name not in header]:
         sys.exit(f"These columns are missing: {', '.join(missing)}. Found: {', '.join(header)}.")
+    groups: dict[str, dict[str, list[Decimal]]]
     groups = {name: defaultdict(lambda: [Decimal(), Decimal()]) for name in ("Product", "Month", "Region")}
     for number, row in enumerate(rows, 1):
         if not any(row):

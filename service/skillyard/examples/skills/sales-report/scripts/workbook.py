@@ -1,5 +1,7 @@
 """Writes an .xlsx file with the standard library. Each sheet has a table, a row of totals and a chart."""
 
+from __future__ import annotations
+
 import re
 import zipfile
 from collections.abc import Iterable
@@ -94,7 +96,7 @@ def worksheet(sheet: Sheet) -> str:
         # An inline string is never a formula, whatever it starts with.
         return f'<c r="{cell}" s="{style}" t="inlineStr"><is><t>{text(value)}</t></is></c>'
 
-    def figure(cell: str, value: Decimal, style: int, formula: str = "") -> str:
+    def figure(cell: str, value: Decimal | int, style: int, formula: str = "") -> str:
         return f'<c r="{cell}" s="{style}">{formula and f"<f>{formula}</f>"}<v>{value:f}</v></c>'
 
     label, count, amount = sheet.header
