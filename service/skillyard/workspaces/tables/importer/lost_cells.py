@@ -72,8 +72,9 @@ def _in_ods(archive: zipfile.ZipFile) -> dict[str, LostCells]:
                 lost, number = LostCells(), 0
             elif _local(element.tag) == "table-row":
                 column = 0
-                for cell in map(_attributes, element):
-                    if "formula" in cell and "value-type" not in cell:
+                for child in element:
+                    cell = _attributes(child)
+                    if "formula" in cell and "value-type" not in cell and len(child) == 0:
                         lost.uncalculated.append(_reference(number, column))
                     elif cell.get("value-type") == "error":
                         lost.errors.append(_reference(number, column))

@@ -112,7 +112,9 @@ def worksheet(sheet: Sheet) -> str:
     data = "".join(f'<row r="{n}">{cells}</row>' for n, cells in enumerate(rows, 1))
     widths = '<col min="1" max="1" width="24" customWidth="1"/><col min="2" max="3" width="14" customWidth="1"/>'
     return (
-        f'<worksheet {SHEET_NAMES}><cols>{widths}</cols><sheetData>{data}</sheetData><drawing r:id="rId1"/></worksheet>'
+        f'<worksheet {SHEET_NAMES}><sheetPr><pageSetUpPr fitToPage="1"/></sheetPr><cols>{widths}</cols>'
+        f'<sheetData>{data}</sheetData><pageSetup orientation="landscape" fitToHeight="0"/><drawing r:id="rId1"/>'
+        "</worksheet>"
     )
 
 
