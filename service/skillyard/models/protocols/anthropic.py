@@ -1,6 +1,7 @@
 """Anthropic's Messages."""
 
 import base64
+import re
 from itertools import groupby
 from urllib.parse import unquote_to_bytes
 
@@ -23,16 +24,14 @@ from skillyard.models.reply import Stop, Usage
 
 # The protocol requires a limit. Every current model allows this one.
 _DEFAULT_MAX_TOKENS = 8192
+_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _STOPS: dict[str, Stop] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "filtered"}
 
 
 def conversation(prompt: Prompt, issuer: str | None = None) -> Json:
-    system, history = with_one_system(prompt, issuer)
+    system, history = with_one_system(prompt, issuer, _CALL_ID)
     blocks = [
-        ("assistant" if message.role == "assistant" else "user", block)
-        for message in history
-        for part in message.content
-        if (block := _block(part))
+        ("assistant" if role == "assistant" else "user", block) for role, part in history if (block := _block(part))
     ]
     messages = [
         {"role": role, "content": [block for _, block in turn]} for role, turn in groupby(blocks, lambda pair: pair[0])

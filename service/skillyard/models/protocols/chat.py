@@ -29,8 +29,8 @@ _STOPS: dict[str, Stop] = {"length": "length", "content_filter": "filtered"}
 def conversation(prompt: Prompt, issuer: str | None = None) -> Json:
     system, history = with_one_system(prompt, issuer)
     messages = [{"role": "system", "content": system}] if system else []
-    for by_assistant, turn in groupby(history, lambda message: message.role == "assistant"):
-        parts = [part for message in turn for part in message.content]
+    for by_assistant, turn in groupby(history, lambda placed: placed[0] == "assistant"):
+        parts = [part for _, part in turn]
         messages.extend([_assistant(parts)] if by_assistant else _results_and_user(parts))
     return given(messages=messages, tools=[_tool(tool) for tool in prompt.tools] or None)
 
@@ -60,20 +60,15 @@ def request(prompt: Prompt, target: Target) -> Json:
 
 
 def _assistant(parts: Sequence[Content]) -> Json:
-    calls = [
-        given(
-            id=part.id,
-            type="function",
-            function={"name": part.name, "arguments": part.arguments},
-            extra_content=opened(part.sealed).get("extra_content"),
-        )
-        for part in parts
-        if isinstance(part, ToolCall)
-    ]
-    text = text_of(parts)
-    message: Json = {"role": "assistant", "content": text or (None if calls else "")} | given(tool_calls=calls or None)
+    message: Json = {"role": "assistant", "content": text_of(parts)}
     for part in parts:
-        if isinstance(part, Reasoning):
+        if isinstance(part, ToolCall):
+            call = {"id": part.id, "type": "function", "function": {"name": part.name, "arguments": part.arguments}}
+            if part.sealed:
+                call |= given(extra_content=opened(part.sealed).get("extra_content"))
+            message.setdefault("tool_calls", []).append(call)
+            message["content"] = message["content"] or None
+        elif isinstance(part, Reasoning):
             seal = opened(part.sealed)
             if (name := seal.get("field")) in _REASONING_FIELDS:
                 message[name] = message.get(name, "") + part.text

@@ -1,6 +1,8 @@
 """OpenAI's Responses, always with `store: false`: the upstream keeps nothing."""
 
 from collections.abc import Hashable, Iterator
+from itertools import groupby
+from operator import itemgetter
 
 from skillyard.models.draft import Draft, Kind
 from skillyard.models.history import portable, text_of
@@ -8,11 +10,11 @@ from skillyard.models.prompt import (
     Content,
     Document,
     Image,
-    Message,
     NamedTool,
     OutputFormat,
     Prompt,
     Reasoning,
+    Role,
     Text,
     ToolCall,
     ToolResult,
@@ -35,7 +37,8 @@ def conversation(prompt: Prompt, issuer: str | None = None) -> Json:
         given(type="function", name=t.name, description=t.description, parameters=t.parameters, strict=t.strict)
         for t in prompt.tools
     ]
-    items = [item for message in portable(prompt.messages, issuer) for item in _items(message)]
+    turns = groupby(portable(prompt.messages, issuer), itemgetter(0))
+    items = [item for role, turn in turns for item in _items(role, [part for _, part in turn])]
     return given(instructions=prompt.instructions or None, input=items, tools=tools or None)
 
 
@@ -64,11 +67,11 @@ def request(prompt: Prompt, target: Target) -> Json:
     return body
 
 
-def _items(message: Message) -> Iterator[Json]:
-    if message.role in ("system", "user"):
-        yield {"type": "message", "role": message.role, "content": [_input_part(part) for part in message.content]}
+def _items(role: Role, parts: list[Content]) -> Iterator[Json]:
+    if role in ("system", "user"):
+        yield {"type": "message", "role": role, "content": [_input_part(part) for part in parts]}
         return
-    for part in message.content:
+    for part in parts:
         match part:
             case Text():
                 content = [{"type": "output_text", "text": part.text, "annotations": []}]
