@@ -5,6 +5,7 @@ import json
 import httpx
 import pytest
 
+from tests.rigs.llama import WINDOW
 from tests.rigs.model_server import APIS, HOSTED_SHELL, shell, think
 from tests.rigs.responses import kinds, results
 from tests.rigs.story import acting, export, respond
@@ -44,9 +45,23 @@ def test_llama_cpp_accepts_each_plain_export(llama, api, model_server, format):
 
 def test_a_real_overflow_ends_in_a_compaction_and_a_completed_response(client):
     # llama.cpp counts every digit as a token, so this overflows a window that our estimate finds ample.
-    numbers = {"role": "assistant", "content": "1234567890" * 210}
-    history = [{"role": "user", "content": "Count."}, numbers, {"role": "user", "content": "Run: echo plum"}]
-    response = client.responses.create(model="chat", input=history, include=["events"], max_output_tokens=16, timeout=280)
+    numbers = {"role": "assistant", "content": "1234567890" * (WINDOW // 10 + 1)}
+    history = [{"role": "user", "content": "Count."}, numbers, {"role": "user", "content": "Are you done?"}]
+    # Left to itself, so small a model never stops.
+    brief = {
+        "type": "json_schema",
+        "name": "answer",
+        "schema": {
+            "type": "object",
+            "properties": {"done": {"type": "boolean"}},
+            "required": ["done"],
+            "additionalProperties": False,
+        },
+    }
+    response = client.responses.create(
+        model="chat", input=history, include=["events"], text={"format": brief}, timeout=280
+    )
     failures = [event["body"]["error"]["code"] for event in response.events if event["type"] == "model.failed"]
     assert failures[0] == "context_length_exceeded"
     assert (kinds(response)[0], response.status) == ("compaction", "completed")
+    assert list(json.loads(response.output_text)) == ["done"]

@@ -13,7 +13,7 @@ from tests.rigs import programs
 from tests.rigs.model_server import APIS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-WINDOW = 2048
+WINDOW = 768
 _TEMPLATE = Path(__file__).parent / "smollm" / "template.jinja"
 
 
@@ -48,7 +48,7 @@ def llama(tmp_path_factory):
     import httpx
 
     program = programs.conda("llama-server", "llama.cpp=*=cpu*")
-    model = programs.cached("smollm", _build, key=MODEL) / "model.gguf"
+    model = programs.cached("smollm", _build, key=(MODEL, "Q8_0")) / "model.gguf"
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} --threads 1 --ctx-size {WINDOW} --parallel 1 --temp 0 --n-predict 64"

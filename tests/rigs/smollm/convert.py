@@ -17,8 +17,9 @@ def convert(checkpoint, destination):
     for name, weights in _tensors(checkpoint / "model.safetensors"):
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             weights = weights[_rotary_order(len(weights), head_size)]
-        stored = weights.astype(numpy.float16) if weights.ndim > 1 else weights
-        writer.add_tensor(names[name.removesuffix(".weight")] + ".weight", stored)
+        # conda-forge's build converts 16-bit floats in software, which is several times slower than 8-bit weights.
+        kind = gguf.GGMLQuantizationType.Q8_0 if weights.ndim > 1 else gguf.GGMLQuantizationType.F32
+        writer.add_tensor(names[name.removesuffix(".weight")] + ".weight", gguf.quantize(weights, kind), raw_dtype=kind)
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
