@@ -9,6 +9,7 @@ from skillyard import examples
 from tests.rigs.containers import Box
 from tests.rigs.model_server import Gate, say, shell, stall
 from tests.rigs.packages import manifest, skill_files, skill_zip, write_files
+from tests.rigs.story import tell_story
 
 pytestmark = pytest.mark.services
 
@@ -169,7 +170,8 @@ def test_a_container_is_driven_by_keyboard_and_a_refusal_keeps_what_was_typed(ta
     expect(tab.get_by_role("link", name="a.svg")).to_be_visible()
 
 
-def test_no_page_is_wider_than_a_phone(tab, story):
+def test_no_page_is_wider_than_a_phone(tab, api, model_server):
+    story = tell_story(api, model_server)
     tab.set_viewport_size({"width": 360, "height": 700})
     skill, container, session = (
         f"skills/{story.skill['id']}",

@@ -87,6 +87,23 @@ def test_an_installation_moves_to_postgresql_and_s3_and_is_restored_from_a_backu
     assert_kept(start_server(env=minio.environment, secret_key=key, **home))
 
 
+@pytest.mark.services
+@pytest.mark.anyio
+async def test_the_blobs_and_the_catalog_can_move_one_after_the_other(storage, postgres, minio):
+    async with storage.blobs.pinned("p") as pins:
+        blob = await pins.put(b"content")
+        await storage.catalog.write(lambda db: refs.hold(db, "p", "owner", blobs=[blob.digest]))
+    env, copied = dict(minio.environment), []
+    for name, url in (
+        ("SKILLYARD_BLOB_URL", f"s3://{minio.bucket()}"),
+        ("SKILLYARD_DATABASE_URL", postgres.database()),
+    ):
+        env[name] = url
+        report = json.loads(skillyard("storage", "migrate", "--data-dir", storage.data_dir, "--json", env=env).stdout)
+        copied.append((report["copied_blobs"], report["copied_rows"], report["refs"], report["ok"]))
+    assert copied == [(1, 0, 1, True), (0, 2, 1, True)]
+
+
 @pytest.mark.anyio
 async def test_a_backup_of_a_damaged_store_fails_and_names_the_damage(storage, tmp_path):
     async with storage.blobs.pinned("p") as pins:

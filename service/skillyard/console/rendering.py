@@ -88,6 +88,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals["url"] = url
+    templates.tests["figure"] = lambda text: re.fullmatch(r"-?[0-9][0-9.,]*", text) is not None
     templates.filters.update(markdown=render_markdown, moment=_moment, count=_count, number="{:,}".format, json=_json)
     return templates
 
@@ -109,5 +110,5 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
+def _json(value: object, indent: int | None = 2) -> str:
+    return json.dumps(value, indent=indent, ensure_ascii=False)

@@ -88,7 +88,10 @@ def _read_zip(content: bytes, intake: Intake) -> None:
                 continue
             read = partial(_inflate, archive, entry)
             if stat.S_ISLNK(mode):
-                intake.add_link(name, read(paths.MAX_PATH_BYTES + 1).decode(errors="surrogateescape"))
+                target = read(paths.MAX_PATH_BYTES + 1)
+                if len(target) > paths.MAX_PATH_BYTES:
+                    raise zipfile.BadZipFile("a link's target is too long")
+                intake.add_link(name, target.decode(errors="surrogateescape"))
             else:
                 intake.add_file(name, read, executable=bool(mode & stat.S_IXUSR))
 

@@ -41,6 +41,7 @@ _VERSIONS = sa.select(versions).where(
     versions.c.project == sa.bindparam("project"), versions.c.skill_id == sa.bindparam("skill_id")
 )
 _BY_NUMBER = _VERSIONS.where(versions.c.number == sa.bindparam("number"))
+_DEFAULTS = _SKILLS.with_only_columns(versions).where(skills.c.id.in_(sa.bindparam("ids", expanding=True)))
 
 
 def find_skill(db: sa.Connection, project: str, id_or_name: str) -> Skill:
@@ -65,6 +66,10 @@ def find_version(db: sa.Connection, project: str, skill: Skill, selector: Select
             code="skill_version_not_found",
         )
     return _version(row)
+
+
+def find_defaults(db: sa.Connection, project: str, ids: list[str]) -> dict[str, Version]:
+    return {row.skill_id: _version(row) for row in db.execute(_DEFAULTS, {"project": project, "ids": ids})}
 
 
 def find_previous(db: sa.Connection, project: str, version: Version) -> Version | None:

@@ -171,7 +171,7 @@ class Skills:
         inline = [request for request in requests if isinstance(request, InlineSkill)]
         resolved: dict[SkillRequest, ResolvedSkill] = {}
         if named:
-            resolved |= await self._catalog.read(lambda db: {each: _resolve(db, project, each) for each in named})
+            resolved |= await self._catalog.read(lambda db: _resolve(db, project, named))
         if inline:
             archives = await asyncio.to_thread(lambda: [_decode(request) for request in inline])
             check_size(sum(map(len, archives)), self.limits)
@@ -205,8 +205,20 @@ def _find(db: sa.Connection, project: str, skill: str, selector: Selector) -> tu
     return found, queries.find_version(db, project, found, selector)
 
 
-def _resolve(db: sa.Connection, project: str, reference: SkillReference) -> ResolvedSkill:
-    _, version = _find(db, project, reference.skill_id, reference.version)
+def _resolve(db: sa.Connection, project: str, references: list[SkillReference]) -> dict[SkillRequest, ResolvedSkill]:
+    # Most references are a bare id, and one query answers all of those.
+    defaults = queries.find_defaults(db, project, [reference.skill_id for reference in references])
+
+    def find(reference: SkillReference) -> Version:
+        default = defaults.get(reference.skill_id)
+        if default and reference.version in (None, default.version):
+            return default
+        return _find(db, project, reference.skill_id, reference.version)[1]
+
+    return {reference: _resolved(find(reference)) for reference in references}
+
+
+def _resolved(version: Version) -> ResolvedSkill:
     return ResolvedSkill(
         skill_id=version.skill_id,
         version=version.version,

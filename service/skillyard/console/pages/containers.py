@@ -101,7 +101,9 @@ async def tables_page(
     container_id: FromPath[str], request: Request, workspaces: Part[Workspaces], tables: Part[Tables]
 ) -> Page:
     workspace = await workspaces.open(request.auth.project, container_id)
-    return await _tab(request, workspace, "tables", tables=await tables.describe(workspace))
+    found = await tables.describe(workspace)
+    woken = await workspaces.open(request.auth.project, container_id)
+    return await _tab(request, woken, "tables", tables=found)
 
 
 @post(f"{_ONE}/tables", needs=_RUN)
