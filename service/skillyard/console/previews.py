@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import csv
 import io
+import os
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from collections import Counter
@@ -31,6 +32,7 @@ _WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
 _MAX_TEXT_BYTES = 200_000
 _MAX_WHOLE_BYTES = 20 << 20
 _WORKBOOK_SECONDS = 30
+_PYTHON_NEEDS = ("HOME", "LD_LIBRARY_PATH", "PYTHONPATH", "SYSTEMROOT")
 _workbook_readers = asyncio.Semaphore(2)
 
 
@@ -96,9 +98,10 @@ def _delimited(text: str, cut: bool) -> Sheet:
 
 
 async def _workbook(content: bytes) -> Preview:
+    environment = {name: os.environ[name] for name in _PYTHON_NEEDS if name in os.environ}
     async with _workbook_readers:
         reader = await asyncio.create_subprocess_exec(
-            sys.executable, "-I", sheets.__file__, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env={}
+            sys.executable, "-P", sheets.__file__, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment
         )
         try:
             async with asyncio.timeout(_WORKBOOK_SECONDS):
