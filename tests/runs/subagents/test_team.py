@@ -359,4 +359,5 @@ def test_children_of_a_background_run_go_on_after_a_restart(start_server, model_
     assert sorted(endings(events())) == [(f"/root/{name}", "completed") for name in ("done", "runs", "thinks")]
     assert sorted(text for _, text in mail(agents.last())) == ["Early.", "Ran.", "Thought."]
     assert len(agents.asked["/root/done"]) == 1
-    assert "interrupted" in agents.last("runs").results[1] and agents.last("runs").results[2].endswith("]\nonce")
+    _, cut_off, count = agents.last("runs").results
+    assert "[Interrupted" in cut_off and count.splitlines().count("once") == 1
