@@ -140,3 +140,9 @@ def test_a_failure_after_commands_must_not_be_retried_and_names_the_container(ap
 
     assert caught.value.response.headers["x-should-retry"] == "false"
     assert api.get("/containers")["data"][0]["id"] in caught.value.message
+
+
+def test_a_failure_before_any_command_leaves_no_container(api, model_server):
+    with pytest.raises(openai.BadRequestError):
+        respond(api, model_server.script(fail(400)))
+    assert api.get("/containers")["data"] == []

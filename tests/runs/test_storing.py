@@ -17,7 +17,7 @@ def test_an_unstored_run_leaves_no_prompt_command_or_answer_on_disk(api, server,
     assert (response.store, response.session_id) == (False, None)
     assert [(kept["kind"], bool(kept["expires_at"])) for kept in response.retention] == [("container", True)]
     assert files_holding(server, marker) == []
-    message = refusal(api, status=404, model=script.name, input="More.", previous_response_id=response.id)["message"]
+    message = refusal(api, model=script.name, input="More.", previous_response_id=response.id)["message"]
     assert "store: true" in message and "`input`" in message
 
 

@@ -49,6 +49,37 @@ def test_reasoning_and_function_calls_are_streamed(api, model_server):
     assert [e.arguments for e in events if e.type.endswith("arguments.done")] == ['{"city": "Oslo"}']
 
 
+def test_commands_arrive_while_the_model_writes_them(api, model_server):
+    commands, gate = ['echo "größe 🙂"', "echo " + "second " * 20], Gate()
+    with posting(api, model_server.script(shell(*commands) + stall(gate, after=3), "Done.")) as reply:
+        events = frames(reply)
+        heard = [until(events, "shell_call_command.delta")]
+        gate.open()
+        heard += events
+
+    pieces = [event for event in heard if event["type"] == "response.shell_call_command.delta"]
+    assert ["".join(e["delta"] for e in pieces if e["command_index"] == at) for at in range(2)] == commands
+    assert [event["command"] for event in heard if event["type"] == "response.shell_call_command.done"] == commands
+
+
+def test_a_streamed_call_that_proves_malformed_is_ended_and_not_run(api, model_server):
+    script = model_server.script(call("shell", '{"commands": ["touch a'), "Sorry.")
+    with api.openai.responses.stream(model=script.name, input="Go.", tools=[HOSTED_SHELL]) as stream:
+        final = stream.get_final_response()
+
+    assert [(item.type, item.status) for item in final.output] == [
+        ("shell_call", "incomplete"),
+        ("message", "completed"),
+    ]
+    assert run_in(api, container_of(final), "ls") == ""
+
+
+def test_reasoning_that_is_only_sealed_keeps_its_place(api, model_server):
+    script = model_server.script(think("") + say("Looking.") + shell("true"), "Done.", api="responses")
+    events = list(respond(api, script, stream=True))
+    assert kinds(events[-1].response)[:3] == ["reasoning", "message", "shell_call"]
+
+
 def test_output_of_concurrent_commands_arrives_while_they_run(api, model_server):
     waits = "until [ -e go ]; do sleep 0.02; done"
     script = model_server.script(shell(f"echo a; {waits}") + shell(f"echo b >&2; {waits}"), "Done.")

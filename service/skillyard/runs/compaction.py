@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from skillyard.errors import InvalidRequest
 from skillyard.ids import new_id
@@ -104,7 +105,8 @@ class Compactor:
         self._measure()
 
     def _measure(self) -> int:
-        self._estimate = tokens.estimate(self._agent.run.history.prompt(self._agent.name))
+        bare = replace(self._agent.run.history.prompt(self._agent.name), messages=())
+        self._estimate = tokens.estimate(bare) + self._agent.context.size()
         return round(self._estimate * self._scale) + self._correction
 
     def _limit(self, window: int) -> int:
@@ -115,7 +117,7 @@ class Compactor:
     def _room(self, limit: int) -> int:
         """What is left of a limit, in our tokens, beside all that a compaction cannot remove."""
         context = self._agent.context
-        return int(limit / self._scale) - (self._estimate - size_of(context.items)) - size_of(context.standing())
+        return int(limit / self._scale) - (self._estimate - context.size()) - size_of(context.standing())
 
     def _budget(self, trigger: events.Trigger) -> tuple[Budget, int]:
         self._measure()

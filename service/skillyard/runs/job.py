@@ -108,6 +108,8 @@ class Job:
             response.status, response.error = "failed", ResponseError.of(failure_of(self.error))
         if not run.request.background:
             run.output.end(response)
+        if failure and run.undo and not (run.stored or run.output.feed or run.recorder.acted):
+            await run.undo()
         _count(response, self.error)
         return response
 

@@ -75,6 +75,7 @@ class Opening:
             if isinstance(error, Exception) or not run.recorder.acted:
                 await computer.discard()
             raise
+        run.undo = computer.discard
         return run
 
     async def _run(self, claim: Claim, origin: Origin) -> Run:

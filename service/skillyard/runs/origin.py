@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from msgspec import Struct
 
-from skillyard.errors import Conflict, NotFound
+from skillyard.errors import Conflict, InvalidRequest
 from skillyard.projects.callers import Caller
 from skillyard.runs.request import ResponseRequest
 from skillyard.sessions import ledger
@@ -54,7 +54,7 @@ def enter(db: sa.Connection, caller: Caller, origin: Origin, stored: StoredRespo
 def _previous(db: sa.Connection, project: str, id: str) -> StoredResponse:
     previous = ledger.response(db, project, id)
     if previous is None:
-        raise NotFound(
+        raise InvalidRequest(
             f"No stored response has the id {id!r}. Responses are not stored unless you ask: send `store: true` with "
             "the first request (or start the server with SKILLYARD_STORE_DEFAULT=true), or send the earlier items as "
             "`input` in place of `previous_response_id`.",

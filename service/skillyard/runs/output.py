@@ -1,5 +1,6 @@
 """A response's output items as they are made, with the standard stream events for each."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -32,6 +33,8 @@ class Slot:
         self.index = index
         self.item = item
         self._feed = feed
+        self._commands: list[str] = []
+        self._thinking = False
 
     def emit(self, type: str, /, **fields: Any) -> None:
         self._emit(type, item_id=self.item.id, **fields)
@@ -40,15 +43,33 @@ class Slot:
         self._emit("response.output_item.added", item=_unwritten(self.item))
         if isinstance(self.item, Message):
             self.emit("response.content_part.added", content_index=0, part=OutputText(""))
-        elif isinstance(self.item, Reasoning) and self.item.content:
-            self.emit("response.content_part.added", content_index=0, part=ReasoningText(""))
 
     def write(self, text: str) -> None:
         """More of a message or of reasoning."""
         if isinstance(self.item, Message):
             self.emit("response.output_text.delta", content_index=0, delta=text, logprobs=[])
-        else:
-            self.emit("response.reasoning_text.delta", content_index=0, delta=text)
+            return
+        if not self._thinking:
+            # Reasoning that is only sealed has no part.
+            self._thinking = True
+            self.emit("response.content_part.added", content_index=0, part=ReasoningText(""))
+        self.emit("response.reasoning_text.delta", content_index=0, delta=text)
+
+    def write_commands(self, commands: Sequence[str]) -> None:
+        """A shell call's commands, as far as they have been written. What is new in them is sent."""
+        sent = self._commands
+        for at in range(max(len(sent) - 1, 0), len(commands)):
+            if at == len(sent):
+                self._end_command()
+                self._emit("response.shell_call_command.added", command_index=at, command="")
+                sent.append("")
+            if more := commands[at][len(sent[at]) :]:
+                self._emit("response.shell_call_command.delta", command_index=at, delta=more)
+                sent[at] = commands[at]
+
+    def _end_command(self) -> None:
+        if sent := self._commands:
+            self._emit("response.shell_call_command.done", command_index=len(sent) - 1, command=sent[-1])
 
     def close(self, item: AnyItem) -> AnyItem:
         """Returns the item with the id and agent that it was opened with."""
@@ -74,10 +95,8 @@ class Slot:
                 self.emit("response.function_call_arguments.delta", delta=item.arguments)
                 self.emit("response.function_call_arguments.done", name=item.name, arguments=item.arguments)
             case ShellCall():
-                for at, command in enumerate(item.action.commands):
-                    self._emit("response.shell_call_command.added", command_index=at, command="")
-                    self._emit("response.shell_call_command.delta", command_index=at, delta=command)
-                    self._emit("response.shell_call_command.done", command_index=at, command=command)
+                self.write_commands(item.action.commands)
+                self._end_command()
             case ShellOutput():
                 for at, result in enumerate(item.output):
                     self.emit("response.shell_call_output_content.done", command_index=at, output=[result])

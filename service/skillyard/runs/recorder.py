@@ -35,6 +35,7 @@ class Recorder:
         self._catalog = catalog
         self._head = head
         self._committed = 0
+        self._held: set[str] = set()
         self._stored_feed: Feed | None = None
         self._latest: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -109,13 +110,16 @@ class Recorder:
         self._committed = len(self.events)
         ending = next((body for body in bodies if isinstance(body, ResponseFinished)), None)
         settled = _shell_calls(self.bodies) if ending and session_id else {}
+        # Most steps name no new bytes. Their items are indexed with all the others, at the end.
+        indexed = self.bodies if ending else [body for body in bodies if not self._held >= {*body.blobs, *body.trees}]
+        self._held.update(digest for body in bodies for digest in (*body.blobs, *body.trees))
 
         def write(db: sa.Connection) -> None:
             if first:
                 first(db)
             claim.fence(db, acted=acted, stored_as=claim.id if session_id else None)
             if session_id and sealed:
-                ledger.append(db, claim.project, session_id, sealed, bodies)
+                ledger.append(db, claim.project, session_id, sealed, indexed)
                 ledger.advance(db, session_id, claim.id, sealed[-1].id, ending.status if ending else "in_progress")
             streams.append(db, claim.id, frames)
             # The log has these results now. Left in the container, they would outlive the response's erasure.

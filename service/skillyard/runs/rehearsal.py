@@ -31,7 +31,7 @@ def rehearse(run: Run, inputs: Sequence[events.Input]) -> History:
 
 
 def _refuse_stray(given: events.Input, context: Context) -> None:
-    result = (given.seen or [given.item])[0]
+    result = given.seen[0] if given.seen else given.item
     if isinstance(result, FunctionOutput) and not any(
         isinstance(item, FunctionCall) and item.call_id == result.call_id for item in reversed(context.items)
     ):

@@ -1,7 +1,7 @@
 """One response in the making, and all that its agents share."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import cached_property
 
@@ -52,6 +52,8 @@ class Run:
         self.warnings: list[Notice] = []
         self.kept: dict[str, Retention] = {}
         self.stack = AsyncExitStack()
+        self.undo: Callable[[], Awaitable[None]] | None = None
+        """Removes what was made for the run, should it end with nobody having heard of that."""
         self.unfinished: list[Slot] = []
         """Items that a stream had begun when the run's last process ended."""
         self.suspending = False

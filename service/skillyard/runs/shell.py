@@ -3,9 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from html import escape
 from typing import Annotated
 
+import jiter
 import msgspec
 from msgspec import Meta, Struct
 
@@ -14,6 +16,7 @@ from skillyard.ids import new_id
 from skillyard.models import prompt
 from skillyard.runs.agent import Agent
 from skillyard.runs.computer import Computer
+from skillyard.runs.output import Slot
 from skillyard.runs.response import artifacts_of
 from skillyard.runs.run import Run
 from skillyard.runs.tool_options import LocalSkill
@@ -104,6 +107,16 @@ class HostedShell(HostedTool):
     def announce(self, call: FunctionCall) -> ShellCall:
         action, place = arguments_of(call, _Arguments).action(), items.InContainer(self.computer.workspace.id)
         return ShellCall(id=new_id("sh"), call_id=call.call_id, action=action, environment=place)
+
+    def draft(self, call_id: str) -> ShellCall:
+        place = items.InContainer(self.computer.workspace.id)
+        action = ShellAction(commands=[])
+        return ShellCall(id=new_id("sh"), call_id=call_id, action=action, environment=place, status="in_progress")
+
+    def follow(self, slot: Slot, arguments: str) -> None:
+        with suppress(ValueError, msgspec.ValidationError):
+            so_far = jiter.from_json(arguments.encode(), partial_mode="trailing-strings")
+            slot.write_commands(msgspec.convert(so_far, _Arguments, strict=False).action().commands)
 
     async def perform(self, invocation: Invocation) -> Result:
         announced = invocation.item

@@ -84,6 +84,13 @@ class HostedTool(Tool):
         What must be undone however the run ends goes on `run.stack`.
         """
 
+    def draft(self, call_id: str) -> Item | None:
+        """An item to begin on the stream while the model is still writing the call. `announce` gives its last form."""
+        return None
+
+    def follow(self, slot: Slot, arguments: str) -> None:
+        """Stream what can be made of a draft's arguments so far."""
+
     async def perform(self, invocation: Invocation) -> Result:
         """Calls of one turn run concurrently. After a take-over, a call that has no result is performed again."""
         raise NotImplementedError

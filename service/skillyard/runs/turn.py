@@ -1,6 +1,7 @@
 """One request to the model, and the events and output items that come of its reply."""
 
 import time
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -9,7 +10,7 @@ from msgspec import UNSET
 from skillyard.errors import SkillyardError
 from skillyard.ids import new_id
 from skillyard.models import prompt
-from skillyard.models.reply import Delta, Listener, ReasoningDelta, Reply, TextDelta
+from skillyard.models.reply import CallStarted, Delta, Listener, ReasoningDelta, Reply, TextDelta
 from skillyard.runs.output import Slot
 from skillyard.runs.tools import BadCall, HostedTool, function_call
 from skillyard.sessions import events
@@ -51,78 +52,113 @@ def _since(began: float) -> int:
     return round((time.monotonic() - began) * 1000)
 
 
+@dataclass
+class _Draft:
+    """A part of the reply that has begun on the stream. `followed` is how much of a call its tool has seen."""
+
+    slot: Slot
+    tool: HostedTool | None = None
+    text: str = ""
+    followed: int = 0
+
+
 class Turn:
-    """Text and reasoning are streamed as they come. A call is shown once it is whole and known to be valid."""
+    """A call that the client would run is shown only once it is whole and valid. All else is streamed as it comes."""
 
     def __init__(self, agent: "Agent", call: events.ModelCalled) -> None:
         self._agent = agent
         self._run = agent.run
         self._call = call
-        self._open: dict[int, tuple[Slot, list[str]]] = {}
+        self._drafts: dict[int, _Draft] = {}
 
     async def take(self) -> Reply:
+        streamed = self._run.output.feed and self._agent.name == events.ROOT
         try:
-            reply, replied = await ask(self._agent, self._call, self._hear if self._run.output.feed else None)
+            reply, replied = await ask(self._agent, self._call, self._hear if streamed else None)
         except BaseException:
-            for slot, pieces in self._open.values():
-                abandon(self._agent, slot, "".join(pieces))
+            self._abandon_drafts()
             raise
         # Nothing is awaited from here on, so a commit holds the whole of a reply or none of it.
         final = not any(isinstance(part, prompt.ToolCall) for part in reply.content)
         for position, part in enumerate(reply.content):
             cut = reply.stop != "end" and position == len(reply.content) - 1
             if isinstance(part, prompt.ToolCall):
-                self._note_call(part, reply)
+                self._note_call(position, part, reply)
             elif isinstance(part, prompt.Reasoning):
                 self._put(position, _reasoning(part.text, part.sealed))
-            elif part.text.strip() or position in self._open:
+            elif part.text.strip() or position in self._drafts:
                 self._put(position, self._message(part.text, final, cut))
         if final and not any(isinstance(part, prompt.Text) and part.text.strip() for part in reply.content):
             # Agent frameworks take a response with no message as a reason to ask again.
-            self._put(None, self._message("", final, reply.stop != "end"))
+            self._put(-1, self._message("", final, reply.stop != "end"))
+        self._abandon_drafts()
         self._agent.record(replied)
         return reply
 
     async def _hear(self, delta: Delta) -> None:
-        if isinstance(delta, TextDelta | ReasoningDelta) and delta.text:
-            if delta.part not in self._open:
-                item = _message(OutputText("")) if isinstance(delta, TextDelta) else _reasoning(delta.text, None)
-                self._open[delta.part] = self._run.output.open(self._agent.name, item), []
-            slot, pieces = self._open[delta.part]
-            pieces.append(delta.text)
-            slot.write(delta.text)
-            await self._run.output.room()
+        if delta.part not in self._drafts:
+            self._begin(delta)
+        draft = self._drafts.get(delta.part)
+        if draft is None or isinstance(delta, CallStarted) or not delta.text:
+            return
+        draft.text += delta.text
+        if draft.tool is None:
+            draft.slot.write(delta.text)
+        elif len(draft.text) > draft.followed * 1.01:
+            # The arguments are read from their start each time, so long ones are read less often.
+            draft.followed = len(draft.text)
+            draft.tool.follow(draft.slot, draft.text)
+        await self._run.output.room()
+
+    def _begin(self, delta: Delta) -> None:
+        """Items keep the order of the reply, which matters to upstreams when a client replays them."""
+        item: Item | None = None
+        tool = self._agent.tool(delta.name) if isinstance(delta, CallStarted) else None
+        hosted = tool if isinstance(tool, HostedTool) else None
+        if isinstance(delta, ReasoningDelta):
+            item = _reasoning("", None)
+        elif isinstance(delta, TextDelta) and delta.text:
+            item = _message(OutputText(""))
+        elif isinstance(delta, CallStarted) and hosted and delta.part == len(self._drafts):
+            item = None if self._agent.out_of_calls else hosted.draft(delta.id)
+        if item:
+            self._drafts[delta.part] = _Draft(self._run.output.open(self._agent.name, item), hosted)
+
+    def _abandon_drafts(self) -> None:
+        for draft in self._drafts.values():
+            abandon(self._agent, draft.slot, draft.text)
 
     def _message(self, text: str, final: bool, cut: bool) -> Message:
         citations = [found for tool in self._agent.hosted for found in tool.annotate(self._agent, text, final)]
         return _message(OutputText(text, citations), cut)
 
-    def _put(self, position: int | None, item: Item) -> None:
-        if position is not None and position in self._open:
-            slot = self._open.pop(position)[0]
-            slot.close(item)
-        else:
-            slot = self._run.output.add(self._agent.name, item)
+    def _show(self, position: int, item: Item) -> Slot:
+        if (draft := self._drafts.pop(position, None)) is None:
+            return self._run.output.add(self._agent.name, item)
+        draft.slot.close(item)
+        return draft.slot
+
+    def _put(self, position: int, item: Item) -> None:
+        slot = self._show(position, item)
         self._agent.record(events.Output(index=slot.index, item=slot.item))
 
-    def _note_call(self, written: prompt.ToolCall, reply: Reply) -> None:
+    def _note_call(self, position: int, written: prompt.ToolCall, reply: Reply) -> None:
         call = function_call(written)
-        if written.sealed:
-            # Call items have no field for it, and a stateless client must be able to bring it back.
-            self._put(None, _reasoning("", written.sealed, call.call_id))
         try:
             item = self._admit(call, reply)
         except BadCall as refusal:
             self._agent.record(events.ToolCalled(call=call))
             result = FunctionOutput(call_id=call.call_id, output=f"Error: {refusal}", status="incomplete")
-            self._agent.record(events.ToolReturned(result=result))
-            return
-        if item is None:
-            self._agent.record(events.ToolCalled(call=call))
         else:
-            slot = self._run.output.add(self._agent.name, item)
-            shown = None if slot.item == call else slot.item
-            self._agent.record(events.ToolCalled(call=call, index=slot.index, item=shown))
+            slot = self._show(position, item) if item else None
+            shown = slot.item if slot and slot.item != call else None
+            self._agent.record(events.ToolCalled(call=call, index=slot.index if slot else None, item=shown))
+            result = None
+        if written.sealed:
+            # Call items have no field for it, and a stateless client must be able to bring it back.
+            self._put(-1, _reasoning("", written.sealed, call.call_id))
+        if result:
+            self._agent.record(events.ToolReturned(result=result))
 
     def _admit(self, call: FunctionCall, reply: Reply) -> Item | None:
         tool = self._agent.tool(call.name)

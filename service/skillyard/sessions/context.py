@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from skillyard.models import prompt
+from skillyard.models import prompt, tokens
 from skillyard.sessions.events import Configured
 from skillyard.sessions.items import (
     FunctionCall,
@@ -30,9 +30,21 @@ _SUMMARY = "summary"
 _NO_RESULT = "No result was recorded for this call."
 
 
+class _Converted(msgspec.Struct, frozen=True):
+    """The messages of the first `count` of `items`."""
+
+    items: list[PlainItem]
+    count: int = 0
+    messages: tuple[prompt.Message, ...] = ()
+    size: int = 0
+
+
 class Context:
+    """`items` is added to or replaced, and never edited."""
+
     def __init__(self) -> None:
         self.items: list[PlainItem] = []
+        self._settled = _Converted(self.items)
         self.configured = Configured()
 
     def add_note(self, topic: str, text: str) -> None:
@@ -59,16 +71,25 @@ class Context:
         self.items += summary.recent
 
     def unanswered(self) -> list[FunctionCall]:
-        waiting: dict[str, FunctionCall] = {}
-        for item in self.items:
-            if isinstance(item, FunctionCall):
-                waiting[item.call_id] = item
-            elif isinstance(item, FunctionOutput):
-                waiting.pop(item.call_id, None)
-        return list(waiting.values())
+        return _unanswered(self.items)
 
     def messages(self) -> tuple[prompt.Message, ...]:
-        return messages_of(paired(self.items))
+        return self._convert().messages
+
+    def size(self) -> int:
+        """In estimated tokens."""
+        return self._convert().size
+
+    def _convert(self) -> _Converted:
+        """Later items change nothing before a point at which every call has its result, so that part is kept."""
+        known = self._settled if self._settled.items is self.items else _Converted(self.items)
+        rest = self.items[known.count :]
+        added = messages_of(paired(rest))
+        size = known.size + sum(map(tokens.estimate_message, added))
+        whole = _Converted(self.items, len(self.items), known.messages + added, size)
+        if rest and not by_model(rest[-1]) and not _unanswered(rest):
+            self._settled = whole
+        return whole
 
     def digest(self) -> str:
         return "sha256:" + hashlib.sha256(msgspec.json.encode(self.messages())).hexdigest()
@@ -92,6 +113,16 @@ def is_system(item: Item) -> bool:
 
 def by_model(item: PlainItem) -> bool:
     return item.role == "assistant" if isinstance(item, Message) else not isinstance(item, FunctionOutput)
+
+
+def _unanswered(items: Iterable[PlainItem]) -> list[FunctionCall]:
+    waiting: dict[str, FunctionCall] = {}
+    for item in items:
+        if isinstance(item, FunctionCall):
+            waiting[item.call_id] = item
+        elif isinstance(item, FunctionOutput):
+            waiting.pop(item.call_id, None)
+    return list(waiting.values())
 
 
 def _system_messages(items: Iterable[PlainItem]) -> list[Message]:
@@ -126,9 +157,10 @@ def paired(items: Sequence[PlainItem]) -> list[PlainItem]:
     return ordered + due
 
 
-def messages_of(items: Iterable[PlainItem]) -> tuple[prompt.Message, ...]:
+def messages_of(items: Sequence[PlainItem]) -> tuple[prompt.Message, ...]:
     messages = []
-    call_seals: dict[str, prompt.Sealed] = {}
+    seals = (_seal(item) for item in items if isinstance(item, Reasoning))
+    call_seals = {seal.call_id: prompt.Sealed(seal.issuer, seal.sealed) for seal in seals if seal and seal.call_id}
     for item in items:
         match item:
             case Message():
@@ -136,13 +168,11 @@ def messages_of(items: Iterable[PlainItem]) -> tuple[prompt.Message, ...]:
                 messages.append(prompt.Message(role, tuple(map(_content, item.content))))
             case Reasoning():
                 seal = _seal(item)
-                sealed = prompt.Sealed(seal.issuer, seal.sealed) if seal else None
-                if seal and sealed and seal.call_id:
-                    call_seals[seal.call_id] = sealed
-                elif item.text or sealed:
+                sealed = prompt.Sealed(seal.issuer, seal.sealed) if seal and not seal.call_id else None
+                if item.text or sealed:
                     messages.append(prompt.Message("assistant", (prompt.Reasoning(item.text, sealed),)))
             case FunctionCall():
-                call = prompt.ToolCall(item.call_id, item.name, item.arguments, call_seals.pop(item.call_id, None))
+                call = prompt.ToolCall(item.call_id, item.name, item.arguments, call_seals.get(item.call_id))
                 messages.append(prompt.Message("assistant", (call,)))
             case FunctionOutput():
                 parts = [prompt.Text(item.output)] if isinstance(item.output, str) else map(_content, item.output)
@@ -163,7 +193,7 @@ def _content(part: Part) -> prompt.Text | prompt.Image | prompt.Document:
 def _seal(item: Reasoning) -> Seal | None:
     """State without our tag has no known issuer, so it is sent to nobody."""
     try:
-        return msgspec.json.decode(item.encrypted_content or "null", type=Seal | None)  # type: ignore[no-any-return]
+        return msgspec.json.decode(item.encrypted_content or "null", type=Seal | None)
     except msgspec.DecodeError:
         return None
 

@@ -4,6 +4,7 @@ Fields that a client may leave out have defaults. An item carries nothing that O
 replay items to other servers.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
@@ -254,7 +255,7 @@ Item = (
 )
 
 
-def text_of(parts: list[Part] | list[InputPart]) -> str:
+def text_of(parts: Sequence[Part]) -> str:
     texts = (part.refusal if isinstance(part, Refusal) else getattr(part, "text", None) for part in parts)
     return "\n".join(text for text in texts if text is not None)
 

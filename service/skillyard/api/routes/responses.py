@@ -58,13 +58,14 @@ async def get_response(
     runs: Part[Runs],
     caller: Caller,
     include: Annotated[list[str] | None, QueryParameter(name="include[]")] = None,
+    included: Annotated[list[str] | None, QueryParameter(name="include")] = None,
     stream: FromQuery[bool] = False,
     starting_after: Annotated[int | None, QueryParameter(ge=-1, le=2**53)] = None,
 ) -> Response:
     """Get a stored response, or follow its stream."""
     if stream:
         return cast(Response, _events(await runs.stored.stream(caller.project, response_id, starting_after)))
-    return await runs.stored.get(caller.project, response_id, include or ())
+    return await runs.stored.get(caller.project, response_id, include or included or ())
 
 
 @delete("/{response_id:str}", operation_id="deleteResponse", status_code=200, needs=Permission.RUN)
