@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.rigs import programs
-from tests.rigs.model_server import call, shell
+from tests.rigs.model_server import call, shell, think
 from tests.rigs.service import clean_environment
 
 pytestmark = pytest.mark.slow
@@ -78,7 +78,9 @@ def test_the_node_sdk_runs_streams_and_downloads(api, model_server, tmp_path):
 
     (tmp_path / "node_modules").symlink_to(programs.cached("openai-node", install, key=NODE_SDK) / "node_modules")
     client = shutil.copy(Path(__file__).parent / "node" / "client.mjs", tmp_path)
-    script = model_server.script(shell("echo 42 > a.txt"), "See a.txt.", shell("cat a.txt"), "It says 42.")
+    script = model_server.script(
+        shell("echo 42 > a.txt"), "See a.txt.", think("Read it.") + shell("cat a.txt"), "It says 42."
+    )
     printed = programs.run(node, client, f"{api.url}/v1", api.key, script.name, env=clean_environment())
 
     assert json.loads(printed) == {"streamed": "It says 42.", "stdout": "42\n", "file": "42\n"}

@@ -15,7 +15,9 @@ HANGS = "echo two >> log; touch begun; sleep 303"
 
 @pytest.fixture(scope="module")
 def own(start_module_server, model_server):
-    return start_module_server(**model_server.settings, max_steps=6, project_max_runs=2, store_default=True)
+    return start_module_server(
+        **model_server.settings, max_steps=6, project_max_runs=2, store_default=True, drain_seconds=1
+    )
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +93,18 @@ def test_after_kill_9_background_runs_go_on_and_nothing_runs_twice(own, model_se
     assert final.output_text == "Whole." and not in_reply.requests[1].said_by("assistant")
     assert ended(other, foreground).error.message == "The server stopped while it was running this response."
     own.admin("check")
+
+
+def test_a_command_that_outlasts_the_drain_is_reported_as_interrupted(own, model_server):
+    api = own.project()
+    script = model_server.script(by_results(shell(HANGS), shell("cat log"), "Done."))
+    running = respond(api, script, background=True)
+    eventually(lambda: "begun" in run_in(api, container_of(running), "ls"))
+    own.restart()
+
+    response = ended(api, running.id)
+    assert (response.status, response.output[1].status) == ("completed", "incomplete")
+    assert results(response)[1].stdout == "two\n" and "/mnt/data/log" in [one["path"] for one in response.artifacts]
 
 
 def test_sigterm_lets_a_foreground_run_finish_and_hands_a_background_one_over(own, model_server):

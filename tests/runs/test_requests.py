@@ -158,3 +158,10 @@ def test_token_counts_are_not_below_the_models_own_and_ask_no_model(api, model_s
 
     used = api.openai.responses.create(**fields).usage.input_tokens
     assert used <= counted <= used * 1.5
+
+
+@pytest.mark.parametrize("depth", [300, 900, 5000])
+def test_a_deeply_nested_schema_is_no_server_error(server, model_server, depth):
+    tool = json.dumps(WEATHER | {"parameters": "NESTED"}).replace('"NESTED"', '{"a":' * depth + "1" + "}" * depth)
+    body = f'{{"model": "{model_server.script("Fine.").name}", "input": "Go.", "store": true, "tools": [{tool}]}}'
+    assert server.api.http.post("/responses", content=body).status_code in (200, 400)

@@ -7,6 +7,7 @@ from tests.rigs.responses import container_of, respond, run_in
 from tests.rigs.service import eventually
 
 
+@pytest.mark.slow
 def test_an_sdk_that_times_out_and_posts_again_does_not_run_commands_twice(api, model_server):
     script = model_server.script(lambda request: stall() if request.results else shell("echo ran >> log"))
 

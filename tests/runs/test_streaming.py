@@ -51,7 +51,7 @@ def test_reasoning_and_function_calls_are_streamed(api, model_server):
 
 def test_commands_arrive_while_the_model_writes_them(api, model_server):
     commands, gate = ['echo "größe 🙂"', "echo " + "second " * 20], Gate()
-    with posting(api, model_server.script(shell(*commands) + stall(gate, after=3), "Done.")) as reply:
+    with posting(api, model_server.script(shell(*commands) + stall(gate, after=5), "Done.")) as reply:
         events = frames(reply)
         heard = [until(events, "shell_call_command.delta")]
         gate.open()

@@ -169,7 +169,7 @@ def _unwritten(item: Item) -> Item:
     match item:
         case Message():
             return replace(item, content=[], status="in_progress")
-        case Reasoning() if item.content:
+        case Reasoning():
             return replace(item, content=[])
         case FunctionCall():
             return replace(item, arguments="", status="in_progress")

@@ -13,4 +13,4 @@ const second = await stream.finalResponse();
 
 const citation = first.output.at(-1).content[0].annotations[0];
 const file = await client.containers.files.content.retrieve(citation.file_id, { container_id: citation.container_id });
-console.log(JSON.stringify({ streamed, stdout: second.output[1].output[0].stdout, file: await file.text() }));
+console.log(JSON.stringify({ streamed, stdout: second.output[2].output[0].stdout, file: await file.text() }));
