@@ -114,7 +114,7 @@ async def test_cancelling_ends_all_that_the_command_started(box):
 
 async def test_a_background_process_outlives_its_command_and_may_keep_writing(box):
     ran = await box.sh("(until [ -e go ]; do sleep 0.02; done; head -c 1M /dev/zero && touch survived) & echo ok")
-    assert (ran.text, ran.exit.background) == ("ok", True)
+    assert ran.text == "ok"
     await box.out("touch go")
     await box.until("[ -e survived ]")
 

@@ -21,7 +21,6 @@ class Connection:
         stream.patience = None
         self._stream = stream
         self._received_all = False
-        self._sent_all = False
 
     async def receive(self) -> bytes:
         if not self._received_all:
@@ -34,21 +33,15 @@ class Connection:
 
     async def send(self, data: bytes) -> None:
         with suppress(SandboxError):
-            if not self._sent_all and await self._stream.send_content(data):
+            if await self._stream.send_content(data):
                 return
         raise BrokenPipeError("The program in the container has closed the connection.")
-
-    async def send_eof(self) -> None:
-        if not self._sent_all:
-            self._sent_all = True
-            with suppress(SandboxError):
-                await self._stream.send(wire.END)
 
     async def aclose(self) -> None:
         """Closes the socket once the program has been given what was sent."""
         with self._stream, suppress(SandboxError, TimeoutError):
             async with asyncio.timeout(_LINGER_SECONDS):
-                await self._stream.send_note("close")
+                await self._stream.send(wire.END)
                 while not self._stream.finished:
                     await self._stream.receive()
 

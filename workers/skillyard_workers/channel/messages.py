@@ -37,8 +37,6 @@ class Exit(Struct, frozen=True, kw_only=True):
     """Set for the outcome `job`: the N of `job wait N` and `job stop N`."""
     changed: bool = True
     """False when a capture of /mnt/data would have found nothing as the command ended."""
-    background: bool = False
-    """Whether any other process was alive in the container as the command ended."""
 
     def __post_init__(self) -> None:
         if (self.outcome == "exit") != (self.code is not None) or (self.outcome == "job") != (self.job is not None):

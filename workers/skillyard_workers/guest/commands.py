@@ -94,7 +94,7 @@ class Commands:
             changed = True
         if not changed:
             index.drop_scan()
-        return {**outcome, "changed": changed, "background": background}
+        return {**outcome, "changed": changed}
 
 
 class _Input:

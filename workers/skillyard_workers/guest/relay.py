@@ -12,8 +12,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from _socket import socket
 
-_SHUT_WR = 1
-
 
 class Relay:
     def __init__(self) -> None:
@@ -45,6 +43,7 @@ class Relay:
             self._accepted.clear()
 
     async def relay(self, stream: Stream, number: int) -> object:
+        """Carries one connection until the host has sent its end."""
         connection = self._accepted.pop(number)
         fd = connection.fileno()
         reading = True
@@ -52,10 +51,7 @@ class Relay:
             while True:
                 drained = stream.pour(fd)
                 if drained and stream.inbox:
-                    if stream.take()[0] == wire.NOTE:
-                        return True
-                    connection.shutdown(_SHUT_WR)
-                    continue
+                    return True
                 if reading and stream.room:
                     reading = _forward(fd, stream)
                 await Pause([fd] if reading and stream.room else (), () if drained else [fd])

@@ -94,7 +94,8 @@ class Watchdog:
         self._table.end(max(sizes, key=sizes.__getitem__), "memory")
 
     async def _check_disk(self) -> None:
+        # Commands under way are the likely writers. If the growth goes on, the next round finds none.
+        suspects = [process.tag for process in self._table.running.values()]
         if await self.disk.overflowed(routine=True):
-            # Commands under way are the likely writers. If the growth goes on, the next round finds none.
-            for tag in [process.tag for process in self._table.running.values()] or list(processes.by_tag()):
+            for tag in suspects or list(processes.by_tag()):
                 self._table.end(tag, "disk")
