@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from skillyard_workers.channel import boot
-from skillyard_workers.channel.errors import CannotIsolate
+from skillyard_workers.channel.errors import CannotIsolate, NoRoom
 from skillyard_workers.channel.streams import Channel
 from skillyard_workers.guest import wire
 from skillyard_workers.runtimes.bubblewrap import view
@@ -23,6 +23,7 @@ from skillyard_workers.runtimes.pool import Sandboxes
 from skillyard_workers.runtimes.protocol import Image, Limits, Spec
 from tests.rigs import programs
 from tests.rigs.sandboxes import Box, as_nobody
+from tests.rigs.service import eventually
 
 pytestmark = pytest.mark.anyio
 
@@ -140,11 +141,11 @@ async def test_an_idle_guest_stays_small(tmp_path):
     box = Box(await pool.acquire())
     await box.out("head -c 20M /dev/urandom > f; cat f > /dev/null")
     await box.capture()
-    await asyncio.sleep(0.8)
-    guest = guest_of(box)
-    anonymous = next(line for line in Path(f"/proc/{guest.pid}/status").read_text().splitlines() if "RssAnon" in line)
-    await pool.aclose()
-    assert int(anonymous.split()[1]) < 5 << 10
+    status = Path(f"/proc/{guest_of(box).pid}/status")
+    try:
+        eventually(lambda: int(status.read_text().partition("RssAnon:")[2].split()[0]) < 5 << 10)
+    finally:
+        await pool.aclose()
 
 
 async def test_added_packages_yield_to_a_commands_own_and_stay_out_of_virtual_environments(start, tmp_path):
@@ -211,3 +212,27 @@ async def test_the_guest_runs_on_the_oldest_and_the_newest_python(start, monkeyp
     listener = await box.guest.listen(lambda connection: connection.send(b" and relayed"))
     assert await box.out(f"cat f - < /dev/tcp/127.0.0.1/{listener.port}") == "written and relayed"
     await listener.aclose()
+
+
+async def test_a_trial_start_outlasts_an_impatient_probe_and_a_full_runtime_stays_ready(tmp_path):
+    class Troubled(BubblewrapRuntime):
+        trouble, starts = None, 0
+
+        async def start(self, spec):
+            self.starts += 1
+            if self.trouble:
+                raise self.trouble
+            return await super().start(spec)
+
+    runtime = Troubled(tmp_path)
+    pool = Sandboxes(runtime, Spec())
+    for runtime.trouble in (NoRoom("full"), CannotIsolate("broken")):
+        await pool.check()
+        with pytest.raises(CannotIsolate):
+            await pool.acquire()
+    runtime.trouble = None
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(pool.check(), 0.001)
+    await pool.check()
+    await pool.aclose()
+    assert runtime.starts == 3

@@ -85,8 +85,7 @@ async def test_an_upload_beyond_the_disk_is_refused_whole(box):
 
 async def test_a_tree_above_the_limit_can_be_restored_and_thinned(box):
     await box.guest.restore("/mnt/data", [File("big", bytes(70 << 20)), File("small", b"kept")])
-    await box.sh("true")
-    assert await box.out("rm big; cat small") == "kept"
+    assert await box.out("sleep 0.3; cat small; rm big") == "kept"
 
 
 async def test_a_file_left_out_of_a_capture_for_want_of_room_comes_with_the_next(box):

@@ -2,6 +2,7 @@
 
 SandboxError
 ├── CannotIsolate    no sandbox could be started; the message says how to mend that
+│   └── NoRoom       the runtime works, but is full
 ├── GuestLost        the guest ended or broke the protocol; the sandbox is of no further use
 └── Refused          one operation failed and the sandbox is fine
 """
@@ -27,6 +28,10 @@ class SandboxError(Exception):
 
 
 class CannotIsolate(SandboxError):
+    pass
+
+
+class NoRoom(CannotIsolate):
     pass
 
 

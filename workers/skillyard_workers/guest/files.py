@@ -44,6 +44,8 @@ async def delete(container: Container, _: Stream, path: bytes) -> object:
 async def restore(container: Container, stream: Stream, root: bytes, known: bool, limited: bool) -> object:
     started = (container.processes.any_alive(), container.processes.started)
     written = await _Writer(container, _AsCommands(), limited).write_entries(stream, os.fsdecode(root).rstrip("/"))
+    # Measured now, a tree above the limit is not blamed on the next command.
+    await container.watchdog.disk.overflowed()
     if known and written:
         await container.clock.settle(max(changed_ns for _, _, changed_ns in written))
         # A process could have changed a file within the clock tick of its writing.

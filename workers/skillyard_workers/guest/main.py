@@ -53,7 +53,14 @@ def main() -> None:
 
 def _operations(container: Container) -> dict[str, Operation]:
     def on_container(operation: Operation) -> Operation:
-        return lambda stream, **arguments: operation(container, stream, **arguments)
+        async def perform(stream: Stream, **arguments: object) -> object:
+            try:
+                return await operation(container, stream, **arguments)
+            finally:
+                # Its last round before it rests gives the buffers of a transfer back to the system.
+                container.watchdog.wake()
+
+        return perform
 
     commands, relay = Commands(container), Relay()
     return {

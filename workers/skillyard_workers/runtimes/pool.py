@@ -5,7 +5,7 @@ import logging
 from collections import deque
 
 from skillyard_workers.channel.boot import Loader
-from skillyard_workers.channel.errors import CannotIsolate
+from skillyard_workers.channel.errors import CannotIsolate, NoRoom
 from skillyard_workers.runtimes.protocol import Runtime, Spec
 from skillyard_workers.runtimes.sandbox import Sandbox, boot
 
@@ -26,6 +26,7 @@ class Sandboxes:
         self._held: dict[str, Sandbox] = {}
         self._filling: asyncio.Task[None] | None = None
         self._starting: asyncio.Task[None] | None = None
+        self._trial: asyncio.Task[CannotIsolate | None] | None = None
         self._failing = False
 
     @property
@@ -59,7 +60,11 @@ class Sandboxes:
     async def check(self) -> None:
         """Raises `CannotIsolate` if the last sandbox of the default kind failed to start, and the next one does too."""
         if self._failing:
-            await (await self._boot(self.default)).stop()
+            # A pod takes longer to start than a probe waits, so the trial goes on without its caller.
+            if not self._trial or self._trial.done():
+                self._trial = asyncio.create_task(self._try())
+            if failure := await asyncio.shield(self._trial):
+                raise failure
 
     async def tend(self) -> None:
         """Fills the pool, and removes what ended sandboxes have left, whichever process started them."""
@@ -77,19 +82,29 @@ class Sandboxes:
     async def aclose(self) -> None:
         """Stops every sandbox, handed out or not."""
         self._target = 0
-        for task in filter(None, (self._starting, self._filling)):
+        for task in filter(None, (self._starting, self._trial, self._filling)):
             task.cancel()
             await asyncio.wait([task])
         self._warm.clear()
         await asyncio.gather(*(sandbox.stop() for sandbox in self._held.values()))
 
+    async def _try(self) -> CannotIsolate | None:
+        try:
+            await (await self._boot(self.default)).stop()
+        except CannotIsolate as error:
+            return error if self._failing else None
+        return None
+
     async def _boot(self, spec: Spec) -> Sandbox:
         try:
             sandbox = await boot(self.runtime, spec, self._loader)
-        except CannotIsolate:
-            self._failing |= spec == self.default
+        except CannotIsolate as error:
+            if spec == self.default:
+                # A full cluster must not make every replica unready, and so cut off the containers that run.
+                self._failing = not isinstance(error, NoRoom)
             raise
-        self._failing &= spec != self.default
+        if spec == self.default:
+            self._failing = False
         self._held[sandbox.id] = sandbox
         return sandbox
 
