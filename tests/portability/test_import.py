@@ -133,6 +133,25 @@ def test_a_session_without_a_container_is_imported_too(api, model_server):
     assert (imported["container_id"], script.requests[1].said_by("user")) == (None, ["Hi.", "More."])
 
 
+def test_a_conversation_with_an_uploaded_image_travels_whole(server, api, model_server):
+    picture = b"\x89PNG\r\n\x1a\n" + secrets.token_bytes(30)
+    file = api.post("/files", data={"purpose": "vision"}, files={"file": ("a.png", picture)})
+    conversation = api.post("/conversations", {"items": [{"role": "user", "content": "Earlier."}]})["id"]
+    script, shown = model_server.script("A picture.", "Again."), [{"type": "input_image", "file_id": file["id"]}]
+    api.post(
+        "/responses",
+        {"model": script.name, "input": [{"role": "user", "content": shown}], "conversation": conversation},
+    )
+
+    elsewhere = server.project()
+    imported = elsewhere.post("/sessions/import", content=export(api, conversation))
+    elsewhere.post(
+        "/responses", {"model": script.name, "input": "And?", "previous_response_id": imported["last_response_id"]}
+    )
+    assert script.requests[1].entries[:2] == script.requests[0].entries
+    assert script.requests[1].entries[1].kind == "image"
+
+
 @pytest.mark.services
 def test_export_import_and_erase_work_on_postgresql(start_server, model_server, postgres):
     server = start_server(database_url=postgres.database(), secret_key="k" * 44, **model_server.settings)

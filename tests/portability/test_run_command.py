@@ -109,6 +109,18 @@ def test_a_folder_rebuilds_every_request_and_gains_skills_without_losing_its_own
 
 
 @pytest.mark.slow
+def test_an_unpacked_export_is_a_session_folder(story, api, model_server, tmp_path):
+    subprocess.run(["tar", "-xf", story.path, "-C", tmp_path], check=True)
+    script = acting(model_server, shell(f"{STAMP} $(cat total.txt)"), "Yes.")
+    api.cli("run", "Still there?", "--session", tmp_path, "--model", script.name)
+    assert (FACT in script.requests[0].text, "stamped 42" in script.requests[1].results[-1]) == (True, True)
+    with verified(tmp_path) as archive:
+        assert (
+            chat.request(archive.record.prompt_at(9), Target(model=script.name, stream=True)) == script.requests[1].body
+        )
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_a_folder_that_verifies_and_goes_on(api, model_server, tmp_path, how):
     script = acting(model_server, shell("echo early > a"), shell("sleep 600"), shell("cat a"), "Back.")

@@ -44,24 +44,22 @@ def origins(record: Record, digest: str | None = None) -> list[Origin]:
     """On every branch, in the order of the log."""
     steps = steps_of(record.events)
     settings: dict[str | None, _Setting] = {}
-    asked: dict[str, tuple[int, str]] = {}
-    calls: dict[tuple[str, str], tuple[int, str | None, list[str]]] = {}
+    models: dict[str, str] = {}
+    commands: dict[tuple[str, str | None], list[str]] = {}
     found = []
     for event in record.events:
         fact, setting = Fact.of(event), settings.get(event.parent, _Setting())
-        step, model = asked.get(fact.agent, (0, None))
         match body := fact.body:
             case events.ResponseStarted():
                 setting = _Setting(body, setting.opened)
             case events.WorkspaceOpened():
                 setting = _Setting(setting.started, body)
             case events.ModelCalled():
-                asked[fact.agent] = steps[event.id], body.model
+                models[fact.agent] = body.model
             case events.ToolCalled(item=ShellCall() as call):
-                calls[fact.agent, call.call_id] = step, model, call.action.commands
+                commands[fact.agent, call.call_id] = call.action.commands
             case events.ShellRan() | events.WorkspaceClosed():
                 call_id = body.call_id if isinstance(body, events.ShellRan) else None
-                step, model, commands = calls.get((fact.agent, call_id or ""), (steps[event.id], model, []))
                 found += [
                     Origin(
                         id=f"{event.id}.{number}",
@@ -73,10 +71,10 @@ def origins(record: Record, digest: str | None = None) -> list[Origin]:
                         event_id=event.id,
                         time=event.time,
                         agent=fact.agent,
-                        model=model,
-                        step=step,
+                        model=models.get(fact.agent),
+                        step=steps[event.id],
                         call_id=call_id,
-                        commands=commands,
+                        commands=commands.get((fact.agent, call_id), []),
                         image_digest=setting.opened.image_digest if setting.opened else None,
                         skills=setting.opened.skills if setting.opened else [],
                     )

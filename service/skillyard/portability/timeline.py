@@ -1,6 +1,7 @@
 """A log as people read it. The Markdown transcript, the command line and the console each draw these entries."""
 
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
@@ -36,7 +37,7 @@ class Block(Struct, frozen=True):
 
 
 class Entry(Struct, frozen=True, kw_only=True):
-    """`step` counts the model calls on the entry's branch so far. `title` may hold text that others wrote."""
+    """`step` numbers the agent's latest model call. `title` may hold text that others wrote."""
 
     event_id: str
     time: str
@@ -59,7 +60,7 @@ def timeline(record: Record) -> list[Entry]:
     """The branch that ends at the head, then what each other branch adds."""
     steps = steps_of(record.events)
     unseen = {event.id: event for event in record.events}
-    ran: defaultdict[str, dict[str, events.ShellRan]] = defaultdict(dict)
+    calls: defaultdict[str, _Calls] = defaultdict(_Calls)
     entries = []
     for number, head in enumerate([record.head, *heads(record.events)]):
         line = []
@@ -68,7 +69,7 @@ def timeline(record: Record) -> list[Entry]:
             head = event.parent
         for event in reversed(line):
             fact = Fact.of(event)
-            shown = list(_show(event, fact.body, ran[fact.agent]))
+            shown = list(_show(event, fact.body, calls[fact.agent]))
             if number and event is line[-1]:
                 shown.insert(0, _Shown("branch", f"Another branch, which ends at {line[0].id}"))
             place = {"event_id": event.id, "time": event.time, "agent": fact.agent, "step": steps[event.id]}
@@ -76,14 +77,29 @@ def timeline(record: Record) -> list[Entry]:
     return entries
 
 
-def steps_of(log: list[Event]) -> dict[str | None, int]:
-    steps: dict[str | None, int] = {}
+def steps_of(log: list[Event]) -> dict[str, int]:
+    """For each event, the number of its own agent's latest model call among all those on its branch."""
+    latest: dict[str | None, dict[str | None, int]] = {}
     for event in log:
-        steps[event.id] = steps.get(event.parent, 0) + (event.type == events.ModelCalled.kind)
-    return steps
+        latest[event.id] = before = latest.get(event.parent, {})
+        if event.type == events.ModelCalled.kind:
+            latest[event.id] = before | {event.agent: max(before.values(), default=0) + 1}
+    return {event.id: latest[event.id].get(event.agent, 0) for event in log}
 
 
-def _show(event: Event, body: events.Body | None, ran: dict[str, events.ShellRan]) -> Iterator[_Shown]:
+class _Calls:
+    """One agent's calls of the current step. Their results come as they finish."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, str] = {}
+        self.ran: dict[str, events.ShellRan] = {}
+
+    def title(self, call_id: str) -> str:
+        whose = f" of {self.names[call_id]}" if len(self.names) > 1 and call_id in self.names else ""
+        return f"Result{whose}" + (f", after {self.ran[call_id].duration_ms} ms" if call_id in self.ran else "")
+
+
+def _show(event: Event, body: events.Body | None, calls: _Calls) -> Iterator[_Shown]:
     match body:
         case None:
             yield _Shown("erased", f"An erased {event.type} event")
@@ -106,14 +122,18 @@ def _show(event: Event, body: events.Body | None, ran: dict[str, events.ShellRan
             yield _Shown("workspace", f"Container {body.container_id}", _workspace_blocks(body))
         case events.SessionImported():
             yield _Shown("workspace", "Imported from an archive")
+        case events.ModelCalled():
+            calls.names, calls.ran = {}, {}
         case events.ToolCalled():
+            name = " ".join(body.item.action.commands) if isinstance(body.item, items.ShellCall) else body.call.name
+            calls.names[body.call.call_id] = textwrap.shorten(name[:200], 40, placeholder="…")
             yield from _show_item(body.item if isinstance(body.item, items.ShellCall) else body.call)
         case events.ShellRan():
-            ran[body.call_id] = body
+            calls.ran[body.call_id] = body
         case events.ToolReturned(item=items.ShellOutput() as output):
-            yield _shell_result(output, ran.pop(output.call_id, None))
+            yield _shell_result(calls.title(output.call_id), output, calls.ran.get(output.call_id))
         case events.ToolReturned():
-            yield from _show_item(body.result)
+            yield _Shown("result", calls.title(body.result.call_id), [Block("output", body.result.text)])
         case events.WorkspaceClosed() if body.artifacts:
             yield _Shown("files", "Written by jobs", artifacts=body.artifacts)
         case Searched() | Opened():
@@ -140,7 +160,7 @@ def _show_item(item: items.Item) -> Iterator[_Shown]:
         case items.ShellCall():
             yield _Shown("call", "Shell", [Block("command", command) for command in item.action.commands])
         case items.ShellOutput():
-            yield _shell_result(item, None)
+            yield _shell_result("Result", item, None)
         case items.FunctionCall():
             yield _Shown("call", f"Call of {item.name}", [Block("json", item.arguments)])
         case items.FunctionOutput():
@@ -165,7 +185,7 @@ def _part(part: items.Part) -> Block:
     return Block("prose", part.refusal if isinstance(part, items.Refusal) else part.text)
 
 
-def _shell_result(output: items.ShellOutput, ran: events.ShellRan | None) -> _Shown:
+def _shell_result(title: str, output: items.ShellOutput, ran: events.ShellRan | None) -> _Shown:
     blocks = []
     for index, result in enumerate(output.output):
         full = ran.output[index] if ran and index < len(ran.output) else events.FullOutput()
@@ -174,9 +194,7 @@ def _shell_result(output: items.ShellOutput, ran: events.ShellRan | None) -> _Sh
         blocks.append(Block("output", result.stdout, label, full.stdout_digest))
         if result.stderr:
             blocks.append(Block("output", result.stderr, "stderr", full.stderr_digest))
-    return _Shown(
-        "result", f"Result, after {ran.duration_ms} ms" if ran else "Result", blocks, ran.artifacts if ran else []
-    )
+    return _Shown("result", title, blocks, ran.artifacts if ran else [])
 
 
 def _web(body: Searched | Opened) -> _Shown:

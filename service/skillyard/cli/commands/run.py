@@ -144,6 +144,8 @@ def _upload(client: Client, sources: Sequence[Path], clean_up: ExitStack | None)
         top = Path(os.path.abspath(source))
         for path in sorted(filter(_is_plain_file, top.rglob("*"))) if top.is_dir() else [top]:
             name = path.relative_to(top.parent).as_posix()
+            if os.fsencode(name).decode(errors="replace") != name:
+                raise Failure(f"The name of {path} is not UTF-8. Rename it.")
             if named.setdefault(name, path) != path:
                 raise Failure(f"{named[name]} and {path} would both be {DATA}/{name}. Rename one.")
     if len(named) > _MAX_FILES:
