@@ -16,7 +16,12 @@ HANGS = "echo two >> log; touch begun; sleep 303"
 @pytest.fixture(scope="module")
 def own(start_module_server, model_server):
     return start_module_server(
-        **model_server.settings, max_steps=6, project_max_runs=2, store_default=True, drain_seconds=1
+        **model_server.settings,
+        max_steps=6,
+        project_max_runs=2,
+        store_default=True,
+        drain_seconds=1,
+        session_retention_seconds=3600,
     )
 
 
@@ -42,6 +47,12 @@ def test_a_run_ends_at_the_step_limit_and_is_stored_by_default_if_so_set(own, mo
     script = model_server.script(lambda _: shell("true"))
     response = own.api.openai.responses.retrieve(respond(own.api, script).id)
     assert (response.status, response.warnings[0]["code"], len(script.requests)) == ("incomplete", "step_limit", 6)
+
+
+def test_a_stored_response_says_when_its_retention_time_ends(own, model_server):
+    response = respond(own.api, model_server.script("Done."), tools=[])
+    for told in (response, own.api.openai.responses.retrieve(response.id)):
+        assert [3600 <= kept["expires_at"] - response.created_at < 3900 for kept in told.retention] == [True, True]
 
 
 def test_a_project_is_held_to_its_number_of_runs(own, model_server):

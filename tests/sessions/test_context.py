@@ -1,8 +1,17 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from skillyard.models.prompt import Sealed
 from skillyard.sessions.context import Context, messages_of, paired
-from skillyard.sessions.items import FunctionCall, FunctionOutput, Message, OutputText, user_message
+from skillyard.sessions.items import (
+    FunctionCall,
+    FunctionOutput,
+    Message,
+    OutputText,
+    Reasoning,
+    SummaryText,
+    user_message,
+)
 
 _CALL_IDS = st.sampled_from("abc")
 _ITEMS = st.lists(
@@ -33,3 +42,15 @@ def test_a_context_that_is_read_at_every_step_equals_one_that_is_read_once(items
     for item in items:
         context.items.append(item)
         assert context.messages() == messages_of(paired(context.items))
+
+
+def test_a_calls_seal_travels_in_a_reasoning_item_and_an_untagged_seal_goes_to_nobody():
+    call, foreign = messages_of(
+        [
+            FunctionCall(call_id="a", name="f", arguments="{}"),
+            Reasoning(encrypted_content='{"issuer": "one", "sealed": "state", "call_id": "a"}'),
+            Reasoning(summary=[SummaryText("Readable.")], encrypted_content="gAAAAAB"),
+        ]
+    )
+    assert call.content[0].sealed == Sealed("one", "state")
+    assert (foreign.content[0].text, foreign.content[0].sealed) == ("Readable.", None)

@@ -144,6 +144,7 @@ class Turn:
 
     def _note_call(self, position: int, written: prompt.ToolCall, reply: Reply) -> None:
         call = function_call(written)
+        result: FunctionOutput | None = None
         try:
             item = self._admit(call, reply)
         except BadCall as refusal:
@@ -153,7 +154,6 @@ class Turn:
             slot = self._show(position, item) if item else None
             shown = slot.item if slot and slot.item != call else None
             self._agent.record(events.ToolCalled(call=call, index=slot.index if slot else None, item=shown))
-            result = None
         if written.sealed:
             # Call items have no field for it, and a stateless client must be able to bring it back.
             self._put(-1, _reasoning("", written.sealed, call.call_id))
