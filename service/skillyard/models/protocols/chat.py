@@ -18,8 +18,8 @@ from skillyard.models.prompt import (
     ToolCall,
     ToolResult,
 )
-from skillyard.models.protocols.wire import Json, Reported, Target, arguments_text, given, opened
-from skillyard.models.reply import Stop, Usage
+from skillyard.models.protocols.wire import Json, Reported, Target, arguments_text, given, openai_usage, opened
+from skillyard.models.reply import Stop
 
 # Not part of OpenAI's protocol, and servers differ in the name. Each gets its reasoning back as it sent it.
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -135,13 +135,7 @@ class Reader:
             if choice.get("finish_reason"):
                 self._draft.stop = _STOPS.get(choice["finish_reason"], "end")
         if usage := event.get("usage"):
-            self._draft.usage = Usage(
-                input_tokens=usage.get("prompt_tokens") or 0,
-                output_tokens=usage.get("completion_tokens") or 0,
-                cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-                cache_write_tokens=(usage.get("prompt_tokens_details") or {}).get("cache_write_tokens") or 0,
-                reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
-            )
+            self._draft.usage = openai_usage(usage, "prompt", "completion")
 
     def _delta(self, delta: Json) -> None:
         draft = self._draft

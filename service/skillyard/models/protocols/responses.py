@@ -19,8 +19,7 @@ from skillyard.models.prompt import (
     ToolCall,
     ToolResult,
 )
-from skillyard.models.protocols.wire import Json, Reported, Target, arguments_text, given, opened
-from skillyard.models.reply import Usage
+from skillyard.models.protocols.wire import Json, Reported, Target, arguments_text, given, openai_usage, opened
 
 _DELTAS: dict[str, Kind] = {
     "response.output_text.delta": "text",
@@ -125,14 +124,7 @@ class Reader:
             self._draft.stop = "filtered" if reason == "content_filter" else "length"
         else:
             self._draft.stop = "end"
-        usage = body.get("usage") or {}
-        self._draft.usage = Usage(
-            input_tokens=usage.get("input_tokens") or 0,
-            output_tokens=usage.get("output_tokens") or 0,
-            cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
-            cache_write_tokens=(usage.get("input_tokens_details") or {}).get("cache_write_tokens") or 0,
-            reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
-        )
+        self._draft.usage = openai_usage(body.get("usage") or {}, "input", "output")
 
     def event(self, event: Json) -> None:
         item = event.get("item") or {}

@@ -8,6 +8,7 @@ from msgspec import Struct
 from skillyard.errors import InvalidRequest
 from skillyard.models.history import as_object
 from skillyard.models.prompt import Sealed
+from skillyard.models.reply import Usage
 
 Json = dict[str, Any]
 
@@ -44,6 +45,18 @@ def given(**fields: Any) -> Json:
 
 def opened(sealed: Sealed | None) -> Json:
     return (as_object(sealed.data) if sealed else None) or {}
+
+
+def openai_usage(usage: Json, read: str, written: str) -> Usage:
+    """OpenAI's two protocols differ only in their words for the tokens that were read and written."""
+    details = usage.get(f"{read}_tokens_details") or {}
+    return Usage(
+        input_tokens=usage.get(f"{read}_tokens") or 0,
+        output_tokens=usage.get(f"{written}_tokens") or 0,
+        cached_tokens=details.get("cached_tokens") or 0,
+        cache_write_tokens=details.get("cache_write_tokens") or 0,
+        reasoning_tokens=(usage.get(f"{written}_tokens_details") or {}).get("reasoning_tokens") or 0,
+    )
 
 
 def unsupported(param: str, reason: str) -> InvalidRequest:
