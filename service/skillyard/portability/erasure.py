@@ -167,4 +167,6 @@ class Eraser:
 
 
 def _blob(digest: str, size: int, held_by: list[str]) -> Copy:
-    return Copy(kind="blob", id=digest, bytes=size, reason="shared" if held_by else None, held_by=held_by[:_MAX_HOLDERS])
+    return Copy(
+        kind="blob", id=digest, bytes=size, reason="shared" if held_by else None, held_by=held_by[:_MAX_HOLDERS]
+    )
