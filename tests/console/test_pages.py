@@ -144,9 +144,9 @@ def test_files_are_previewed_by_kind_and_never_served_as_pages(visit, api):
     book.active.append(["<b>", 0.1 + 0.2, 7])
     book.save(saved)
     cases = {
-        "a.xlsx": (saved.getvalue(), "<td>&lt;b&gt;</td><td>0.3</td><td>7</td>"),
+        "a.xlsx": (saved.getvalue(), '<td>&lt;b&gt;</td><td class="figure">0.3</td><td class="figure">7</td>'),
         "bad.xlsx": (b"not a workbook", "damaged, encrypted or too large"),
-        "a.csv": ("Title\nort;preis\nKöln;1,5\nBonn;2\n".encode("cp1252"), "<td>Köln</td><td>1,5</td>"),
+        "a.csv": ("Title\nort;preis\nKöln;1,5\nBonn;2\n".encode("cp1252"), '<td>Köln</td><td class="figure">1,5</td>'),
         "long.txt": ("€".encode() * 100_000, "€</pre>"),
         "wide.txt": ("rm \u202egnp.exe\x1b".encode("utf-16"), r"rm \u202egnp.exe\x1b"),
         "a.bin": (b"\0\1", "not text"),

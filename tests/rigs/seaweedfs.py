@@ -4,17 +4,23 @@ import json
 import secrets
 import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from tests.rigs import programs
 from tests.rigs.service import eventually
 
+BUCKET = "skillyard"
+
 
 @pytest.fixture(scope="session")
 def seaweedfs(tmp_path_factory):
-    """The AWS_* variables that reach it."""
+    """The AWS_* variables that reach it. It has the bucket `BUCKET`."""
+    import boto3
+    from botocore.config import Config
+    from botocore.exceptions import BotoCoreError, ClientError
+
     weed, folder = programs.conda("weed", "seaweedfs"), tmp_path_factory.mktemp("seaweedfs")
     keys = {"accessKey": secrets.token_hex(8), "secretKey": secrets.token_hex(16)}
     identity = {"name": "tests", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
@@ -42,15 +48,27 @@ def seaweedfs(tmp_path_factory):
         command = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
 
-    def listening():
+    client = boto3.client(
+        "s3",
+        endpoint_url=f"http://127.0.0.1:{ports['s3.port']}",
+        aws_access_key_id=keys["accessKey"],
+        aws_secret_access_key=keys["secretKey"],
+        region_name="us-east-1",
+        config=Config(proxies={}, retries={"total_max_attempts": 1}),
+    )
+
+    def stores_bytes():
+        """The gateway listens well before a volume server has joined."""
         assert server.poll() is None, (folder / "log").read_text()[-4000:]
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", ports["s3.port"])) == 0
+        with suppress(BotoCoreError, ClientError):
+            client.create_bucket(Bucket=BUCKET)
+        with suppress(BotoCoreError, ClientError):
+            return client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
 
     try:
-        eventually(listening, 120)
+        eventually(stores_bytes, 120)
         yield {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+            "AWS_ENDPOINT_URL": client.meta.endpoint_url,
             "AWS_ACCESS_KEY_ID": keys["accessKey"],
             "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
             "AWS_DEFAULT_REGION": "us-east-1",

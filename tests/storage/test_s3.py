@@ -9,6 +9,7 @@ import pytest
 from skillyard.errors import Unavailable
 from skillyard.storage.digests import digest_of
 from tests.rigs.packages import skill_zip, unzipped
+from tests.rigs.seaweedfs import BUCKET
 from tests.rigs.service import skillyard
 from tests.storage.blobstore_contract import BlobStoreContract, put, read
 
@@ -69,7 +70,7 @@ class TestMinio(S3Contract):
 class TestSeaweedFS(S3Contract):
     @pytest.fixture
     def store(self, seaweedfs, open_store):
-        store = open_store(seaweedfs, "skillyard")
+        store = open_store(seaweedfs, BUCKET)
         store.prepare()
         return store
 
