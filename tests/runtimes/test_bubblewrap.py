@@ -143,7 +143,7 @@ async def test_an_idle_guest_stays_small(tmp_path):
     await box.capture()
     status = Path(f"/proc/{guest_of(box).pid}/status")
     try:
-        eventually(lambda: int(status.read_text().partition("RssAnon:")[2].split()[0]) < 5 << 10)
+        await asyncio.to_thread(eventually, lambda: int(status.read_text().split("RssAnon:")[1].split()[0]) < 5 << 10)
     finally:
         await pool.aclose()
 

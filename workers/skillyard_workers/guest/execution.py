@@ -56,7 +56,7 @@ class Execution:
                     self.end()
                 self._output_left -= len(data)
                 if kind == wire.STDERR:
-                    self._last_words = data[-500:]
+                    self._last_words = (self._last_words + data[-500:])[-500:]
                 if data:
                     yield kind, data
 
