@@ -60,10 +60,12 @@ def import_(client: Client, container: str, files: tuple[Path, ...], as_json: bo
     }
     with progress(in_bytes=True) as bars, ExitStack() as stack:
         parts = [
-            ("file", (path.name, stack.enter_context(bars.open(path, "rb", description=plain(path.name)))))
+            (
+                "file",
+                (path.name, stack.enter_context(bars.open(path, "rb", description=plain(f"Importing {path.name}")))),
+            )
             for path in files
         ]
-        bars.add_task("importing", total=None)
         imported = client.post(f"{_path(client, container)}/tables", data=fields, files=parts)
     if as_json:
         print_json(imported)
