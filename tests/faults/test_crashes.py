@@ -29,7 +29,7 @@ def test_nothing_acknowledged_is_lost_when_the_server_is_killed(start_server, mo
         finally:
             steps.release(1000)
 
-    for _ in range(pytestconfig.getoption("--kills")):
+    for kill in range(1, pytestconfig.getoption("--kills") + 1):
         steps, killed = threading.Semaphore(0), threading.Event()
         with ThreadPoolExecutor(len(clients)) as threads:
             working = [threads.submit(work, client, steps) for client in clients]
@@ -42,6 +42,7 @@ def test_nothing_acknowledged_is_lost_when_the_server_is_killed(start_server, mo
                 each.result()
             server.start()
             list(threads.map(Client.verify, clients))
+        print(f"kill {kill}: nothing lost")
         for client in clients:
             del client.gone[:-20]
 
