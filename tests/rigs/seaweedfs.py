@@ -58,12 +58,12 @@ def seaweedfs(tmp_path_factory):
     )
 
     def stores_bytes():
-        """The gateway listens well before a volume server has joined."""
+        """A server that has just started takes one write at once, and holds the next for over ten seconds."""
         assert server.poll() is None, (folder / "log").read_text()[-4000:]
         with suppress(BotoCoreError, ClientError):
             client.create_bucket(Bucket=BUCKET)
         with suppress(BotoCoreError, ClientError):
-            return client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
+            return [client.put_object(Bucket=BUCKET, Key=f"ready-{n}", Body=b"ready") for n in range(3)]
 
     try:
         eventually(stores_bytes, 120)

@@ -122,7 +122,8 @@ class S3Store:
         created = self._make_bucket()
         content = secrets.token_bytes(32)
         digest = digest_of(content)
-        self.put(_PROBE, digest, content)
+        with _outages():  # A new bucket's first write can be slow: SeaweedFS makes its volumes then.
+            self._patient.put_object(Bucket=self.bucket, Key=self._key(_PROBE, digest), Body=content)
         try:
             with closing(self.open(_PROBE, digest) or io.BytesIO()) as reader:
                 faithful = reader.read(64) == content and Blob(digest, len(content)) in self.list(_PROBE)
