@@ -82,5 +82,5 @@ def test_the_runtime_works_on(request, start_on_docker, kind):
     assert late["outcome"] == {"type": "timeout"}
     eventually(lambda: box.run("pgrep --count --exact sleep; true") == "0\n")
     assert box.run("id -u; grep -c : /proc/net/dev; touch /skills/x /usr/x 2>&1 | wc -l") == "1000\n1\n2\n"
-    assert ("gVisor" in box.run("dmesg; true")) == (kind == "gvisor")
+    assert (box.run("uname -r") == f"{os.uname().release}\n") == (kind == "podman")
     box.api.delete(box.path)

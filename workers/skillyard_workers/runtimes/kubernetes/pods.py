@@ -1,7 +1,7 @@
 """The pods of one namespace, through the cluster's API.
 
 The official client supplies the credentials. Its generated API classes take seconds and over 100 MB to import, and
-cannot hold a binary stream open, so the five calls that we need go through its HTTP library.
+cannot hold a binary stream open, so the few calls that we need go through its HTTP library.
 """
 
 import json
@@ -40,11 +40,15 @@ class Pods:
             if reply.status != 404:
                 await self._check(reply)
 
-    async def list(self, selector: str) -> Sequence[Pod]:
-        async with self._client() as client, client.get(self._path, params={"labelSelector": selector}) as reply:
-            await self._check(reply)
-            pods: Sequence[Pod] = (await reply.json())["items"]
-            return pods
+    async def running(self, labels: str) -> Sequence[str]:
+        """Only their names, as a table: ten thousand whole pods would be too much to fetch and parse."""
+        query = {"labelSelector": labels, "fieldSelector": "status.phase=Running", "includeObject": "None"}
+        table = await self._get(query, "application/json;as=Table;g=meta.k8s.io;v=v1")
+        return [row["cells"][0] for row in table["rows"] or ()]
+
+    async def not_running(self, labels: str) -> Sequence[Pod]:
+        found = await self._get({"labelSelector": labels, "fieldSelector": "status.phase!=Running"}, "application/json")
+        return list(found["items"])
 
     async def watch(self, name: str) -> AsyncGenerator[Pod, None]:
         """The pod as it is, and after each change, until it is deleted."""
@@ -72,6 +76,11 @@ class Pods:
             )
             stack.push_async_callback(socket.close)
             return _Execution(socket, stack.pop_all())
+
+    async def _get(self, query: dict[str, str], form: str) -> Any:
+        async with self._client() as client, client.get(self._path, params=query, headers={"accept": form}) as reply:
+            await self._check(reply)
+            return await reply.json()
 
     @asynccontextmanager
     async def _client(self, timeout: aiohttp.ClientTimeout = _TIMEOUT) -> AsyncIterator[aiohttp.ClientSession]:

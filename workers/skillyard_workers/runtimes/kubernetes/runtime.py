@@ -57,8 +57,10 @@ class KubernetesRuntime:
         await self._pods.delete(sandbox_id)
 
     async def list(self) -> Sequence[Listed]:
-        pods = await self._pods.list(f"{INSTALLATION_LABEL}={self._installation}")
-        return [Listed(pod["metadata"]["name"], self._abandoned(pod)) for pod in pods]
+        ours = f"{INSTALLATION_LABEL}={self._installation}"
+        abandoned = dict.fromkeys(await self._pods.running(ours), False)
+        abandoned |= {pod["metadata"]["name"]: self._abandoned(pod) for pod in await self._pods.not_running(ours)}
+        return [Listed(*pair) for pair in abandoned.items()]
 
     async def _wait_until_running(self, name: str) -> str:
         """The id of the image that runs."""
@@ -81,7 +83,7 @@ class KubernetesRuntime:
 
     def _abandoned(self, pod: Pod) -> bool:
         if pod["status"]["phase"] != "Pending":
-            return bool(pod["status"]["phase"] != "Running")
+            return True
         age = datetime.now(UTC) - datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
         return age.total_seconds() > 2 * self._start_seconds
 
