@@ -4,6 +4,12 @@ import json
 
 import pytest
 
+from skillyard_workers.channel.errors import CannotIsolate
+from skillyard_workers.runtimes.kubernetes.manifest import Placement
+from skillyard_workers.runtimes.kubernetes.pods import Pods
+from skillyard_workers.runtimes.kubernetes.runtime import KubernetesRuntime
+from skillyard_workers.runtimes.pool import Sandboxes
+from skillyard_workers.runtimes.protocol import Image, Spec
 from tests.rigs.containers import Box
 from tests.rigs.service import eventually
 
@@ -96,10 +102,21 @@ def test_a_warm_pod_serves_one_container_and_is_replaced(cluster, start_server, 
     assert names() == set()
 
 
+def test_a_full_cluster_refuses_new_containers_and_the_service_stays_ready(cluster, start_server, settings):
+    namespace = cluster.make_namespace("full")
+    cluster.kubectl("create", "quota", "none", "-n", namespace, "--hard=pods=0")
+    cluster.kubectl("wait", "quota/none", "-n", namespace, "--for=jsonpath={.status.used.pods}=0", "--timeout=120s")
+    server = start_server(**settings | {"kubernetes_namespace": namespace})
+
+    reply = server.api.http.post("/containers", json={"name": "x"})
+
+    assert reply.status_code in (429, 503)
+    assert "exceeded quota" in reply.text + server.log
+    assert server.api.http.get(f"{server.url}/readyz").status_code == 200
+
+
 @pytest.mark.anyio
 async def test_a_pod_that_cannot_cut_its_network_runs_nothing(cluster, settings):
-    from skillyard_workers.runtimes.kubernetes.pods import Pods
-
     class WithoutNetAdmin(Pods):
         """As an admission webhook that strips capabilities would leave them."""
 
@@ -117,24 +134,16 @@ async def test_a_pod_that_cannot_cut_its_network_runs_nothing(cluster, settings)
         ("absent", None, {}, 'namespaces "absent" not found'),
         (NAMESPACE, "Not An Image", {}, "InvalidImageName"),
         (NAMESPACE, None, {"runtime_class": "absent"}, 'RuntimeClass "absent" not found'),
-        (NAMESPACE, None, {"scheduling": {"nodeSelector": {"pool": "absent"}}}, "did not start in 8 s: Unschedulable"),
+        (NAMESPACE, None, {"scheduling": {"nodeSelector": {"pool": "absent"}}}, "did not start in 10 s: Unschedulable"),
     ],
 )
 async def test_a_pod_that_cannot_start_is_explained(cluster, settings, namespace, image, placement, cause):
-    from skillyard_workers.runtimes.kubernetes.pods import Pods
-
-    seconds = 8 if "scheduling" in placement else 180
+    seconds = 10 if "scheduling" in placement else 180
     assert cause in await refused(Pods(namespace, str(cluster.kubeconfig)), settings, image, seconds, **placement)
 
 
 async def refused(pods, settings, image=None, seconds=180, **placement):
     """Why no sandbox could be had. No pod may be left."""
-    from skillyard_workers.channel.errors import CannotIsolate
-    from skillyard_workers.runtimes.kubernetes.manifest import Placement
-    from skillyard_workers.runtimes.kubernetes.runtime import KubernetesRuntime
-    from skillyard_workers.runtimes.pool import Sandboxes
-    from skillyard_workers.runtimes.protocol import Image, Spec
-
     runtime = KubernetesRuntime("refused", pods, Placement(**placement), seconds)
     with pytest.raises(CannotIsolate) as refusal:
         await Sandboxes(runtime, Spec(image=Image(reference=image or settings["images"]["default"]))).acquire()

@@ -57,9 +57,6 @@ class Cluster:
     def get(self, kind, *selectors):
         return json.loads(self.kubectl("get", kind, *selectors, "--output=json"))["items"]
 
-    def apply(self, *objects):
-        self.kubectl("create", "--filename=-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
-
     def make_namespace(self, name):
         self.kubectl("create", "namespace", name)
         self._wait_for_api(f"/api/v1/namespaces/{name}/serviceaccounts/default")

@@ -7,7 +7,7 @@ import asyncio
 import json
 import secrets
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,7 @@ class DockerRuntime:
         self._installation = installation
         self._url = url
         self._oci_runtime = oci_runtime
-        self._engine: dict[str, Any] = {}
+        self._engine: Mapping[str, Any] = {}
 
     async def start(self, spec: Spec) -> Started:
         sandbox_id = f"skillyard-{secrets.token_hex(8)}"
@@ -61,7 +61,8 @@ class DockerRuntime:
         async with AsyncExitStack() as stack, asyncio.timeout(_CALL_SECONDS):
             docker = await stack.enter_async_context(_connect(self._url))
             stream = docker.containers.container(sandbox_id).attach(stdin=True, stdout=True)
-            await stack.enter_async_context(stream)
+            await stream.__aenter__()  # Its annotations are not those of a context manager.
+            stack.push_async_callback(stream.close)
             return _Attachment(stream, stack.pop_all())
 
     async def stop(self, sandbox_id: str) -> None:

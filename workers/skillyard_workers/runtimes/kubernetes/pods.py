@@ -17,7 +17,7 @@ from kubernetes.aio.client.rest import RESTClientObject
 from kubernetes.aio.config import ConfigException, load_incluster_config, load_kube_config
 
 from skillyard_workers.bytestream import ByteStream
-from skillyard_workers.channel.errors import CannotIsolate
+from skillyard_workers.channel.errors import CannotIsolate, NoRoom
 
 Pod = dict[str, Any]
 
@@ -104,9 +104,11 @@ class Pods:
         configuration = Configuration()
         try:
             if "KUBERNETES_SERVICE_HOST" in os.environ and not (self._kubeconfig or os.environ.get("KUBECONFIG")):
-                load_incluster_config(configuration)
+                load_incluster_config(configuration)  # type: ignore[no-untyped-call]
             else:
-                await load_kube_config(self._kubeconfig, client_configuration=configuration, persist_config=False)
+                await load_kube_config(  # type: ignore[no-untyped-call]
+                    self._kubeconfig, client_configuration=configuration, persist_config=False
+                )
         except (ConfigException, OSError) as error:
             raise CannotIsolate(
                 f"No Kubernetes credentials were found: {error} Run in a pod with a service account, or set KUBECONFIG."
@@ -121,7 +123,8 @@ class Pods:
         reason = await reply.text()
         with suppress(ValueError, KeyError, TypeError):
             reason = json.loads(reason)["message"]
-        raise CannotIsolate(f"Kubernetes refused ({reply.status}): {reason}")
+        full = reply.status == 429 or "exceeded quota" in reason
+        raise (NoRoom if full else CannotIsolate)(f"Kubernetes refused ({reply.status}): {reason}")
 
 
 class _Execution:

@@ -11,7 +11,7 @@ from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 
 from skillyard_workers.bytestream import ByteStream
-from skillyard_workers.channel.errors import CannotIsolate
+from skillyard_workers.channel.errors import CannotIsolate, NoRoom
 from skillyard_workers.runtimes.kubernetes.manifest import CONTAINER, HAND_OVER, INSTALLATION_LABEL, Placement, describe
 from skillyard_workers.runtimes.kubernetes.pods import Pod, Pods
 from skillyard_workers.runtimes.protocol import Enforcement, Listed, Spec, Started
@@ -69,7 +69,7 @@ class KubernetesRuntime:
             async with asyncio.timeout(self._start_seconds), aclosing(self._pods.watch(name)) as changes:
                 async for pod in changes:
                     status = pod["status"]
-                    container = next((c for c in status.get("containerStatuses", ()) if c["name"] == CONTAINER), {})
+                    container = {each["name"]: each for each in status.get("containerStatuses", ())}.get(CONTAINER, {})
                     state = container.get("state", {})
                     if "running" in state:
                         return str(container["imageID"])
@@ -78,7 +78,8 @@ class KubernetesRuntime:
                     if status["phase"] in ("Failed", "Succeeded") or cause.get("reason") in _HOPELESS:
                         raise CannotIsolate(f"The container's pod cannot start: {obstacle}")
         except TimeoutError:
-            raise CannotIsolate(f"The container's pod did not start in {self._start_seconds:g} s: {obstacle}") from None
+            failure = NoRoom if obstacle.startswith("Unschedulable") else CannotIsolate
+            raise failure(f"The container's pod did not start in {self._start_seconds:g} s: {obstacle}") from None
         raise CannotIsolate("The container's pod was deleted while it was starting.")
 
     def _abandoned(self, pod: Pod) -> bool:
