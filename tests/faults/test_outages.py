@@ -101,12 +101,13 @@ FAULTS = {
 def test_an_upstream_that_misbehaves(impatient, model_server, fault):
     bad, words = FAULTS[fault]
     step = shell("echo step >> steps; wc -l < steps")
-    script = model_server.script(bad, step, bad, bad, step, "Done.")
+    # One fault is ridden out, and two in a row end the response. A stall has used its time up, and is not retried.
+    turns = [step, bad] if fault == "stalls" else [bad, step, bad, bad]
+    script = model_server.script(*turns, step, "Done.")
     request = {"model": script.name, "input": "Go.", "tools": [HOSTED_SHELL], "store": True, "stream": True}
 
     *_, last = impatient.openai.responses.create(**request)
 
-    # One fault was ridden out. Two in a row ended the response, which keeps what had been done.
     failed = last.response
     assert failed.status == "failed" and words in failed.error.message
     assert [artifact["path"] for artifact in failed.artifacts] == ["/mnt/data/steps"]

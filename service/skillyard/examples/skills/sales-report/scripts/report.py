@@ -56,7 +56,7 @@ def summarize(rows: Iterator[list[str]]) -> list[Sheet]:
         sys.exit("There are no records.")
     sheets = []
     for name, totals in groups.items():
-        lines = sorted((label, *sums) for label, sums in totals.items())
+        lines = sorted((label, sums[0], sums[1]) for label, sums in totals.items())
         if name != "Month":
             lines.sort(key=lambda line: -line[2])
         sheets.append(Sheet(f"By {name.lower()}", (name, "Units", "Revenue"), lines, over_time=name == "Month"))
