@@ -36,11 +36,29 @@ def raw(name: str) -> bytes:
     return name.encode("utf-8", "surrogateescape")
 
 
+class Draft(dict[str, Entry]):
+    """A folder that keeps its encoded lines, so that changing one entry among thousands renders one line."""
+
+    def __init__(self, base: Mapping[str, Entry]) -> None:
+        """Raises `ValueError`, as `put` does, for an entry that no file system could hold."""
+        super().__init__(base)
+        self._lines: dict[str, str] = (
+            dict(base._lines) if isinstance(base, Draft) else {name: _line(name, entry) for name, entry in base.items()}
+        )
+
+    def put(self, name: str, entry: Entry | None) -> None:
+        if entry is not None:
+            self[name], self._lines[name] = entry, _line(name, entry)
+        elif name in self:
+            del self[name], self._lines[name]
+
+    def encode(self) -> bytes:
+        names = sorted(self) if "".join(self).isascii() else sorted(self, key=raw)  # ASCII sorts as its bytes do.
+        return (HEADER + "".join(map(self._lines.__getitem__, names))).encode("ascii")
+
+
 def encode(entries: Mapping[str, Entry]) -> bytes:
-    """Raises `ValueError` for an entry that no file system could hold."""
-    ascii_only = "".join(entries).isascii()  # Then strings sort as their bytes do.
-    lines = [_line(name, entries[name]) for name in (sorted(entries) if ascii_only else sorted(entries, key=raw))]
-    return (HEADER + "".join(lines)).encode("ascii")
+    return Draft(entries).encode()
 
 
 def decode(content: bytes) -> dict[str, Entry]:

@@ -9,7 +9,7 @@ from skillyard.errors import Damaged, TooLarge
 from skillyard.storage.blobs import Blobs
 from skillyard.storage.digests import digest_of
 from skillyard.storage.pins import Pins
-from skillyard.storage.tree_format import EMPTY, Entry, decode, encode
+from skillyard.storage.tree_format import EMPTY, Draft, Entry, decode
 
 __all__ = ["EMPTY", "Entry", "Trees", "build", "expand"]
 
@@ -36,26 +36,24 @@ def build(
     def rewrite(digest: str, changes: Changes, depth: int) -> Entry:
         if depth > MAX_DEPTH:
             raise _too_deep()
-        entries = {} if digest == EMPTY else dict(read(digest))
+        entries = Draft({} if digest == EMPTY else read(digest))
         below: defaultdict[str, dict[str, Entry | None]] = defaultdict(dict)
         for path, entry in changes.items():
             name, nested, rest = path.partition("/")
             if nested:
                 below[name][rest] = entry
-            elif entry is None:
-                entries.pop(name, None)
-            elif entry.kind == "folder" and entry.digest == EMPTY:
+            elif entry is not None and entry.kind == "folder" and entry.digest == EMPTY:
                 below.setdefault(name, {})
             else:
-                entries[name] = entry
+                entries.put(name, entry)
         for name, inner in below.items():
             current = entries.get(name)
             if current is not None and current.kind == "folder":
                 if inner:
-                    entries[name] = rewrite(current.digest, inner, depth + 1)
+                    entries.put(name, rewrite(current.digest, inner, depth + 1))
             elif any(inner.values()) or changes.get(name) == Entry("folder"):
-                entries[name] = rewrite(EMPTY, inner, depth + 1)
-        content = encode(entries)
+                entries.put(name, rewrite(EMPTY, inner, depth + 1))
+        content = entries.encode()
         digest = digest_of(content)
         written[digest] = content, entries
         return Entry("folder", digest, sum(entry.size for entry in entries.values()))
