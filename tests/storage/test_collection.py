@@ -67,6 +67,20 @@ async def test_callers_that_arrive_during_a_pass_share_the_next_one(storage, mon
     assert (len(passes), stored(storage)) == (2, set())
 
 
+async def test_an_owner_that_is_erased_while_holders_are_sought_holds_nothing(storage, monkeypatch):
+    await own(storage, "a-leaving", {"f": b"shared", "g": b"own"})
+    await own(storage, "b-staying", {"f": b"shared"})
+    reachable = storage.reachable
+
+    async def reachable_after_an_erase(project, roots):
+        await disown(storage, "a-leaving")
+        await storage.collect("p")
+        return await reachable(project, roots)
+
+    monkeypatch.setattr(storage, "reachable", reachable_after_an_erase)
+    assert await storage.holders("p", {digest_of(b"shared")}) == {digest_of(b"shared"): ["b-staying"]}
+
+
 async def test_a_pin_protects_a_blob_until_its_block_ends(storage):
     async with storage.blobs.pinned("p") as pins:
         blob = await pins.put(b"uploading")

@@ -3,11 +3,12 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
 
+from skillyard.errors import Damaged
 from skillyard.storage import gc, refs, schema
 from skillyard.storage.blobs import Blobs
 from skillyard.storage.blobstore import BlobStore
@@ -64,8 +65,9 @@ class Storage:
             by_owner[ref.owner].append(ref)
         found = defaultdict(list)
         for owner, roots in sorted(by_owner.items()):
-            for digest in digests & await self.reachable(project, roots):
-                found[digest].append(owner)
+            with suppress(Damaged):  # The owner has been erased since its refs were read.
+                for digest in digests & await self.reachable(project, roots):
+                    found[digest].append(owner)
         return dict(found)
 
 
