@@ -53,11 +53,11 @@ class Imported(Struct, frozen=True, kw_only=True):
 
 class Imports:
     def __init__(self, storage: Storage, sessions: Sessions, workspaces: Workspaces, settings: ArchiveSettings) -> None:
-        self.max_bytes = settings.import_max_bytes
+        self.max_bytes = settings.archive_max_bytes
         self._storage = storage
         self._sessions = sessions
         self._workspaces = workspaces
-        self._limits = tar.Limits(settings.import_max_bytes, settings.import_max_log_bytes)
+        self._limits = tar.Limits(settings.archive_max_bytes, settings.archive_max_log_bytes)
         self._turns: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE))
 
     async def restore(self, caller: Caller, body: AsyncIterator[bytes], *, store: bool) -> Imported:

@@ -187,14 +187,14 @@ def lines(count):
 
 @pytest.mark.slow
 def test_an_import_over_a_cap_is_stopped_and_named(start_server):
-    server = start_server(import_memory_bytes=128 << 20, import_table_bytes=1 << 20)
+    server = start_server(table_import_memory_bytes=128 << 20, table_import_max_bytes=1 << 20)
     box = Box.create(server.api)
     assert refusal(send(box, b"a,b,c,d\n" + lines(20_000))) == (413, "import_too_large")
     assert refusal(send(box, '{"rows": [' + "{}," * 3_000_000 + "{}]}", "t.json")) == (413, "import_out_of_memory")
     sparse = xlsx(t=[["a"], *[[]] * 5000, [*[None] * 16_000, 1]])
     assert refusal(send(box, sparse, "t.xlsx")) == (413, "import_out_of_memory")
     load(box)
-    box = box.through(server.restart(import_seconds=1, import_table_bytes=1 << 30).api)
+    box = box.through(server.restart(table_import_seconds=1, table_import_max_bytes=1 << 30).api)
     slow = "n\n" + "".join(f"{n}.000000001\n" for n in range(3_000_000))
     assert refusal(send(box, slow, "slow.csv")) == (413, "import_too_slow")
     assert list(listed(box)) == ["sales"]

@@ -23,7 +23,7 @@ log = structlog.get_logger()
 
 async def run_importer(job: Job, settings: TableSettings) -> Imported:
     names = ", ".join(given.name for given in job.inputs)
-    caps = (settings.import_memory_bytes, settings.import_seconds + 1, settings.import_table_bytes)
+    caps = (settings.table_import_memory_bytes, settings.table_import_seconds + 1, settings.table_import_max_bytes)
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "skillyard.workspaces.tables.importer", *map(str, caps)),
         stdin=asyncio.subprocess.PIPE,
@@ -33,12 +33,12 @@ async def run_importer(job: Job, settings: TableSettings) -> Imported:
         | {"SQLITE_TMPDIR": os.path.dirname(job.database)},
     )
     try:
-        async with asyncio.timeout(settings.import_seconds):
+        async with asyncio.timeout(settings.table_import_seconds):
             output, complaints = await process.communicate(msgspec.json.encode(job))
     except TimeoutError:
         raise TooLarge(
-            f"Reading {names} took more than {settings.import_seconds} seconds. "
-            "Split it, or raise SKILLYARD_IMPORT_SECONDS.",
+            f"Reading {names} took more than {settings.table_import_seconds} seconds. "
+            "Split it, or raise SKILLYARD_TABLE_IMPORT_SECONDS.",
             code="import_too_slow",
         ) from None
     finally:
@@ -48,14 +48,14 @@ async def run_importer(job: Job, settings: TableSettings) -> Imported:
     # The workbook reader is written in Rust, which aborts when it is refused memory.
     if process.returncode in (OUT_OF_MEMORY, -signal.SIGABRT):
         raise TooLarge(
-            f"Reading {names} needs more than {settings.import_memory_bytes >> 20} MB of memory. "
-            "Save it as CSV, which needs little, or raise SKILLYARD_IMPORT_MEMORY_BYTES.",
+            f"Reading {names} needs more than {settings.table_import_memory_bytes >> 20} MB of memory. "
+            "Save it as CSV, which needs little, or raise SKILLYARD_TABLE_IMPORT_MEMORY_BYTES.",
             code="import_out_of_memory",
         )
     if process.returncode == OUT_OF_SPACE:
         raise TooLarge(
-            f"The tables of {names} do not fit in {settings.import_table_bytes >> 20} MB "
-            "(SKILLYARD_IMPORT_TABLE_BYTES), or the server's disk is full.",
+            f"The tables of {names} do not fit in {settings.table_import_max_bytes >> 20} MB "
+            "(SKILLYARD_TABLE_IMPORT_MAX_BYTES), or the server's disk is full.",
             code="import_too_large",
         )
     if process.returncode:

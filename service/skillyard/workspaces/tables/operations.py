@@ -34,7 +34,9 @@ class RunQuery(Repeatable[Rows], frozen=True):
     settings: TableSettings
 
     async def apply(self, resident: Resident, emit: Emit) -> Rows:
-        return await Database(resident.guest).query(self.query, self.settings.query_seconds, self.settings.query_bytes)
+        return await Database(resident.guest).query(
+            self.query, self.settings.table_query_seconds, self.settings.table_query_bytes
+        )
 
 
 class ImportTables(Operation[Imported], frozen=True):
@@ -57,7 +59,7 @@ class ImportTables(Operation[Imported], frozen=True):
                 taken=[table.name.lower() for table in present if self.path and table.source != self.path],
             )
             try:
-                async with _turns(asyncio.get_running_loop(), self.settings.import_concurrency):
+                async with _turns(asyncio.get_running_loop(), self.settings.table_import_concurrency):
                     staged = await run_importer(job, self.settings)
             except (InvalidRequest, TooLarge):
                 if self.path and any(table.source == self.path for table in present):
@@ -76,7 +78,7 @@ class ImportTables(Operation[Imported], frozen=True):
         if_exists = self.options.if_exists
         async with resident.edit(DATABASE) as edit:
             tables = await Database(resident.guest).merge(
-                staging, staged.tables, if_exists, self.path, self.settings.import_seconds
+                staging, staged.tables, if_exists, self.path, self.settings.table_import_seconds
             )
             imported = replace(staged, tables=tables) if if_exists == "append" else staged
             made = [{"name": table.name, "rows": table.rows} for table in staged.tables]

@@ -66,4 +66,6 @@ class Tables:
                 tables = await self.describe(workspace)
             except (InvalidRequest, TooLarge, Conflict) as error:
                 problems[_DATABASE_PATH] = error.message
-        return await asyncio.to_thread(render_map, files, tables, problems, budget or self._settings.map_characters)
+        return await asyncio.to_thread(
+            render_map, files, tables, problems, budget or self._settings.workspace_map_characters
+        )
