@@ -1,0 +1,55 @@
+"""What each release stored opens whole."""
+
+import json
+import tarfile
+
+import pytest
+
+from tests.compatibility.release import RELEASED, answer
+from tests.rigs.containers import Box
+from tests.rigs.model_server import shell
+from tests.rigs.service import Api, skillyard
+from tests.rigs.story import FACT, STAMP, TOTAL, acting, respond
+
+
+@pytest.fixture(scope="module", params=sorted(RELEASED.glob("*.tar.xz")), ids=lambda path: path.name)
+def frozen(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("frozen")
+    with tarfile.open(request.param) as tar:
+        tar.extractall(folder, filter="data")
+    return folder
+
+
+def holds(new, old):
+    """Later releases may add fields."""
+    if isinstance(old, dict):
+        return isinstance(new, dict) and all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return isinstance(new, list) and len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def assert_goes_on(api, model_server, last_response_id):
+    script = acting(model_server, shell(f"{TOTAL}; {STAMP} again; cat ~/note"), "Done.")
+    respond(api, script, "Go on.", previous_response_id=last_response_id)
+    assert FACT in script.requests[0].text
+    assert "42\nstamped again\nat home" in script.requests[-1].results[-1]
+
+
+def test_a_data_folder_opens_whole(frozen, start_server, model_server):
+    facts = json.loads((frozen / "facts.json").read_text())
+    server = start_server(data_dir=frozen / "data", **model_server.settings)
+    server.admin("check")
+    api = Api(server, facts["key"])
+    assert [path for path, old in facts["answers"].items() if not holds(answer(api, path), old)] == []
+
+    box = Box(api, facts["container_id"])
+    assert box.run(r"""./link; cat $'\xff'; ls -d empty; test -n "$INLINE" """) == "ran\nodd\nempty\n"
+    assert_goes_on(api, model_server, facts["last_response_id"])
+    api.close()
+
+
+def test_an_archive_verifies_and_can_be_continued(frozen, api, model_server):
+    skillyard("sessions", "verify", frozen / "session.tar")
+    imported = api.post("/sessions/import", content=(frozen / "session.tar").read_bytes())
+    assert_goes_on(api, model_server, imported["last_response_id"])
