@@ -40,7 +40,7 @@ class Form(Struct):
 
 
 def is_form(request: Request) -> bool:
-    return parse_options_header(request.headers.get("content-type", ""))[0] == "multipart/form-data"
+    return request.content_type[0] == "multipart/form-data"
 
 
 async def body_chunks(request: Request, max_bytes: int) -> AsyncIterator[bytes]:

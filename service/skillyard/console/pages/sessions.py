@@ -107,7 +107,7 @@ async def step_page(
     if at and all(event.id != at for event in branch(record.events, record.head)):
         record = record.up_to(at)
     prompt = await asyncio.to_thread(record.prompt_at, step)
-    last = steps_of(record.events)[record.head]
+    last = steps_of(record.events)[record.head] if record.head else 0
     return await page(request, "sessions/step.html", heading=heading, prompt=prompt, step=step, last=last, at=at)
 
 
