@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from skillyard.cli.main import skillyard
-from skillyard.server.configuration import sections
+from skillyard.server.configuration import SECTIONS
 from tests.rigs.containers import Box
 from tests.rigs.model_server import ModelServer
 from tests.rigs.service import Server
@@ -33,7 +33,7 @@ def names():
             for name in command.list_commands(context):
                 yield from walk(command.get_command(context, name), f"{path} {name}")
 
-    settings = [f"setting {name}" for section in sections() for name in section.__struct_fields__]
+    settings = [f"setting {name}" for section in SECTIONS for name in section.__struct_fields__]
     return sorted([*walk(skillyard, "skillyard"), *settings])
 
 

@@ -13,7 +13,7 @@ import msgspec
 from skillyard import errors
 from skillyard.api import failures
 from skillyard.cli.main import skillyard
-from skillyard.server.configuration import sections
+from skillyard.server.configuration import SECTIONS
 from tests.rigs.service import Server
 
 ROOT = Path(__file__).parents[2]
@@ -31,7 +31,7 @@ def settings_page():
         "Each is a key of `skillyard.toml`, and the variable `SKILLYARD_` plus its name in upper case.",
         "[operations.md](../operations.md#settings) says how they are read.",
     ]
-    for section in sections():
+    for section in SECTIONS:
         lines += [f"\n## {section.__doc__.splitlines()[0]}\n", "| Setting | Default | Meaning |", "|---|---|---|"]
         for field, typed in zip(
             msgspec.structs.fields(section), msgspec.inspect.type_info(section).fields, strict=True

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from skillyard.errors import InvalidRequest
-from skillyard.server.configuration import load, sections
+from skillyard.server.configuration import SECTIONS, load
 from skillyard.server.settings import ServerSettings
 from skillyard.storage.settings import StorageSettings
 from skillyard.workspaces.network.settings import EgressSettings
@@ -61,7 +61,7 @@ def test_a_bad_setting_is_named(environ, file, message):
 
 
 def test_no_two_sections_claim_one_name():
-    names = Counter(name for section in sections() for name in section.__struct_fields__)
+    names = Counter(name for section in SECTIONS for name in section.__struct_fields__)
     assert [name for name, count in names.items() if count > 1] == []
 
 

@@ -19,7 +19,7 @@ from skillyard import examples
 from skillyard.cli.client import Client
 from skillyard.cli.output import Failure, say, size
 from skillyard.models.settings import ModelSettings
-from skillyard.server.configuration import PREFIX, Configuration, sections
+from skillyard.server.configuration import PREFIX, SECTIONS, Configuration
 from skillyard.server.settings import ServerSettings
 from skillyard.storage.settings import StorageSettings
 
@@ -165,7 +165,7 @@ def temporary_server(configuration: Configuration) -> Iterator[Client]:
 def _environment(configuration: Configuration) -> dict[str, str]:
     """The user's settings, but for where data is kept and served: the demo must not touch a real installation."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
-    for section in set(sections()) - {StorageSettings, ServerSettings}:
+    for section in set(SECTIONS) - {StorageSettings, ServerSettings}:
         defaults = section()
         for name in section.__struct_fields__:
             if (value := getattr(configuration[section], name)) != getattr(defaults, name):

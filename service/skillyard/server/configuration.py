@@ -4,11 +4,9 @@ Each package declares its own section as a struct. Their fields share one flat n
 """
 
 import difflib
-import importlib
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +15,22 @@ from msgspec import Struct
 from msgspec.structs import FieldInfo, fields
 
 from skillyard.errors import InvalidRequest
+from skillyard.files.settings import FileSettings
+from skillyard.models.settings import ModelSettings
+from skillyard.portability.settings import ArchiveSettings
+from skillyard.projects.secret_settings import SecretSettings
+from skillyard.projects.settings import ProjectSettings
+from skillyard.runs.search.settings import SearchSettings
+from skillyard.runs.settings import RunSettings
+from skillyard.runs.subagents.settings import SubagentSettings
+from skillyard.server.runtime_settings import RuntimeSettings
+from skillyard.server.settings import ServerSettings
+from skillyard.skills.settings import SkillSettings
+from skillyard.storage.settings import StorageSettings
+from skillyard.workspaces.images.settings import DockerSettings, ImageSettings, KubernetesSettings
+from skillyard.workspaces.network.settings import EgressSettings
+from skillyard.workspaces.settings import WorkspaceSettings
+from skillyard.workspaces.tables.settings import TableSettings
 
 S = TypeVar("S", bound=Struct)
 
@@ -27,14 +41,26 @@ MAX_FILE_BYTES = 1 << 20
 _NOT_SETTINGS = {"SKILLYARD_URL", "SKILLYARD_CONFIG"}
 
 
-@cache
-def sections() -> list[type[Struct]]:
-    root = Path(__file__).parents[1]
-    found = []
-    for path in sorted(root.rglob("*settings.py")):
-        module = importlib.import_module(".".join(path.relative_to(root.parent).with_suffix("").parts))
-        found += [value for name, value in vars(module).items() if name.endswith("Settings")]
-    return list(dict.fromkeys(found))
+SECTIONS: tuple[type[Struct], ...] = (
+    ServerSettings,
+    StorageSettings,
+    ProjectSettings,
+    SecretSettings,
+    ModelSettings,
+    RunSettings,
+    SubagentSettings,
+    SearchSettings,
+    ArchiveSettings,
+    SkillSettings,
+    FileSettings,
+    WorkspaceSettings,
+    RuntimeSettings,
+    ImageSettings,
+    DockerSettings,
+    KubernetesSettings,
+    TableSettings,
+    EgressSettings,
+)
 
 
 class Configuration:
@@ -54,7 +80,7 @@ def load(
     """A value that is None or empty is not set. Every fault is reported at once."""
     if file is None and DEFAULT_FILE.exists():
         file = DEFAULT_FILE
-    known = {field.name: field for section in sections() for field in fields(section)}
+    known = {field.name: field for section in SECTIONS for field in fields(section)}
     values: dict[str, object] = {}
     faults = []
     for where, name, value in _sources(flags, environ, file):
@@ -70,7 +96,7 @@ def load(
         except (ValueError, msgspec.MsgspecError) as error:
             faults.append(f"{where}: {error}.")
     built = {}
-    for section in sections():
+    for section in SECTIONS:
         try:
             built[section] = section(**{name: values[name] for name in section.__struct_fields__ if name in values})
         except ValueError as error:

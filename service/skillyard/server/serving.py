@@ -1,8 +1,6 @@
 """Start, serve, drain and stop."""
 
 import asyncio
-import importlib
-import importlib.util
 import signal
 import socket
 import sys
@@ -19,10 +17,43 @@ from skillyard.server import logs
 from skillyard.server.app import build_app
 from skillyard.server.assembly import Parts
 from skillyard.server.configuration import Configuration
-from skillyard.server.parts import ORDER
+from skillyard.server.parts import (
+    console,
+    images,
+    models,
+    network,
+    portability,
+    projects,
+    runs,
+    runtime,
+    search,
+    secrets,
+    sessions,
+    skills,
+    storage,
+    tables,
+    workspaces,
+)
 from skillyard.server.settings import ServerSettings
 from skillyard.storage.settings import StorageSettings
 
+_PARTS = (
+    storage,
+    projects,
+    secrets,
+    skills,
+    images,
+    runtime,
+    network,
+    workspaces,
+    tables,
+    models,
+    sessions,
+    search,
+    runs,
+    portability,
+    console,
+)
 # Most of these wait for a disk or for S3, so the number of cores is no guide.
 _THREADS = 64
 
@@ -47,9 +78,8 @@ async def _serve(configuration: Configuration) -> None:
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(settings))
         parts = Parts(configuration, stack, listener.getsockname()[1])
-        for name in ORDER:
-            if importlib.util.find_spec(f"skillyard.server.parts.{name}"):
-                await importlib.import_module(f"skillyard.server.parts.{name}").assemble(parts)
+        for part in _PARTS:
+            await part.assemble(parts)
         config = uvicorn.Config(
             build_app(parts),
             interface="asgi3",
@@ -115,10 +145,10 @@ def _listen(settings: ServerSettings) -> socket.socket:
 
 
 def _refuse_unshareable(configuration: Configuration) -> None:
-    storage = configuration[StorageSettings]
+    stores = configuration[StorageSettings]
     needed = {
-        "SKILLYARD_DATABASE_URL": storage.database_url,
-        "SKILLYARD_BLOB_URL": storage.blob_url,
+        "SKILLYARD_DATABASE_URL": stores.database_url,
+        "SKILLYARD_BLOB_URL": stores.blob_url,
         "SKILLYARD_API_KEY": configuration[ProjectSettings].api_key,
     }
     missing = [name for name, value in needed.items() if not value]
