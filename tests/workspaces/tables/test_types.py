@@ -34,6 +34,8 @@ def test_one_value_that_would_not_survive_keeps_its_column_text(cell):
         ("1,5", "2.5"),
         ("612 345 678", "699 000 111"),
         ("192.168.100.200",),
+        ("10.100.120.101", "10.100.120.255"),
+        ("192.168.100.200", "8.210.144.199"),
         ("1.2.3", "10.2.4096"),
         ("31/02/2026", "25/03/2026"),
         ("25/03/2026", "03/25/2026"),
@@ -41,6 +43,10 @@ def test_one_value_that_would_not_survive_keeps_its_column_text(cell):
 )
 def test_values_that_do_not_agree_stay_text(cells):
     assert column(*cells)[0] == list(cells)
+
+
+def test_billions_are_not_taken_for_addresses():
+    assert column("10.100.120.101", "2.500.000.000")[0] == [10_100_120_101, 2_500_000_000]
 
 
 def test_numbers_keep_their_whole_range():

@@ -26,7 +26,7 @@ Doubt = Literal["ambiguous_number", "ambiguous_date", "numbers_as_text", "stored
 
 _NUMBER_LIKE = re.compile(r"\s*[-−+($€£¥]{0,2}\s?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?(?:[-)%$€£¥]|\s[^\W\d]{1,4})?\s*")
 _ONE_DECIMAL, _PADDED = re.compile(r"\.[1-9]\n"), re.compile(r"\.[1-9]0\n")
-_DIALLED = re.compile(r"[0-9]{3}(?:[ .][0-9]{3}){2,3}")
+_DIALLED = re.compile(r"[0-9]{3}(?:[ .][0-9]{3}){2,3}|[0-9]{1,2}(?:\.(?:1[0-9]{2}|2[0-4][0-9]|25[0-5])){3}")
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,7 @@ class Judge:
                 return Example(line, text)
             if not self.punctuated and ("." in text or "," in text):
                 self.punctuated = Example(line, text)
-            if self._dialled:  # Nothing but groups of three, as in telephone numbers and addresses.
+            if self._dialled:  # Nothing but telephone numbers and IP addresses so far.
                 self._dialled = bool(_DIALLED.fullmatch(text))
                 self.misfit = Example(line, text)
         return None
