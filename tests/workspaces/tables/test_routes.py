@@ -78,6 +78,14 @@ def test_an_append_that_would_change_or_lose_a_value_is_refused(box):
     assert listed(box)["sales"]["rows"] == 2
 
 
+@pytest.mark.parametrize("key", [["id"], ["code"], ["id", "code"]])
+def test_an_append_with_an_empty_key_is_refused(box, key):
+    load(box, "id,code,n\n1,a,1\n", primary_key=key)
+    assert refusal(send(box, "ID,code,n\n2,b,2\n,,3\n", if_exists="append")) == (400, "table_mismatch")
+    load(box, "id,code,n\n2,b,\n", if_exists="append")
+    assert rows(box, "SELECT * FROM sales") == [[1, "a", 1], [2, "b", None]]
+
+
 def test_several_files_are_imported_together_or_not_at_all(box):
     load(box)
     files = [("file", ("new.csv", "n\n1\n")), ("file", ("sales.csv", SALES))]

@@ -163,10 +163,14 @@ def _merge(staging: str, request: dict[str, Any]) -> None:
 
 def _append(db: sqlite3.Connection, name: str) -> None:
     present = {column.lower(): declared for column, declared in _columns(db, name)}
+    key = {row[0].lower() for row in db.execute("SELECT name FROM pragma_table_info(?, 'main') WHERE pk", (name,))}
     incoming = _columns(db, name, "staged")
     for column, declared in incoming:
         if column.lower() not in present:
             raise Failure("mismatch", f"{name} has no column {quote(column)}")
+        empty = f"SELECT 1 FROM staged.{quote(name)} WHERE {quote(column)} IS NULL"
+        if column.lower() in key and db.execute(empty).fetchone():  # SQLite would make a number up, or keep the NULL.
+            raise Failure("mismatch", f"{quote(column)} is in the primary key of {name}, and a new row leaves it empty")
         kind = affinity(present[column.lower()])
         altered = f"SELECT 1 FROM staged.{quote(name)} WHERE {_ALTERED[kind].format(quote(column))}"
         if kind != affinity(declared) and db.execute(altered).fetchone():
