@@ -202,3 +202,16 @@ def test_a_bad_option_is_named(options):
 )
 def test_a_name_made_from_a_file_needs_no_quotes(filename, name):
     assert list(staged(CLEAN, filename).data) == [name]
+
+
+@pytest.mark.parametrize("title", ["Sales\n", "Sales\n\n", "Sales,,\n"])
+@pytest.mark.parametrize("period", ["2025", "2026-01"])
+def test_a_header_under_a_title_may_name_one_period(title, period):
+    clean = f"product,{period},note\nA,1,x\nB,2,y\n"
+    table = staged(title + clean)
+    assert table.rows == staged(clean).rows
+    assert "rows_skipped" in table.warnings
+
+
+def test_a_row_in_a_column_of_years_is_not_taken_for_the_header():
+    assert len(staged("Sales,,\nA,2025,x\nB,2026,y\nC,2024,z\n").rows) == 3

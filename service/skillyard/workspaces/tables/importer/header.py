@@ -117,9 +117,10 @@ def _header_index(top: list[tuple[int, Row]]) -> int:
         above, row = rows[:index], rows[index]
         if _extent(above[-1]) >= width and _count(above[-1]) > 1 and _count(above[-1]) > fullest / 2:
             break
-        if _extent(row) < width or _count(row) < 2 or not _could_name_columns(row):
-            continue
         below = rows[index + 1 : index + 3]
+        names = _could_name_columns(row) or (all(_count(upper) == 1 for upper in above) and _names_period(row, below))
+        if _extent(row) < width or _count(row) < 2 or not names:
+            continue
         figures_below = any(map(_is_figure, chain.from_iterable(below)))
         # One name over rows of two texts is as likely a column whose values hold commas, and must be refused.
         convincing = figures_below or (below and width > 2) or len(above[-1]) >= width
@@ -148,6 +149,15 @@ def _could_name_columns(row: Row) -> bool:
     cells = [cell for cell in row if not is_blank(cell)]
     figures = [cell for cell in cells if _is_figure(cell)]
     return not figures or (len(figures) > 1 and all(_PERIOD.fullmatch(as_text(cell)) for cell in figures))
+
+
+def _names_period(row: Row, below: list[Row]) -> bool:
+    """Whether the row's one figure is a year or a date over figures that are not: `product, 2025, note`."""
+    places = [at for at, cell in enumerate(row) if _is_figure(cell)]
+    if len(places) != 1 or not _PERIOD.fullmatch(as_text(row[places[0]])):
+        return False
+    under = [as_text(cell) for lower in below for cell in lower[places[0] : places[0] + 1]]
+    return any(map(_is_figure, under)) and not any(map(_PERIOD.fullmatch, under))
 
 
 def _is_figure(cell: object) -> bool:
