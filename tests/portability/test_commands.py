@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.rigs.model_server import shell
-from tests.rigs.service import skillyard
+from tests.rigs.responses import run_in
+from tests.rigs.service import eventually, skillyard
 from tests.rigs.story import FACT, STAMP, acting, members, respond, tar_of
 
 
@@ -66,6 +67,28 @@ def test_replay_reports_what_came_out_differently(api, model_server):
     report = json.loads(done.stdout)
     assert (done.returncode, [one["differences"] for one in report["commands"]]) == (1, [[], ["stdout"], []])
     assert sorted(one["verdict"] for one in report["artifacts"]) == ["different", "missing", "new", "same"]
+
+
+@pytest.mark.slow
+def test_replay_reads_yield_ms_as_the_run_did(api, model_server):
+    turns = shell("sleep 0.3; echo a", yield_ms=0), shell("sleep 600", yield_ms="100", timeout_ms=5000)
+    script = acting(model_server, *turns, shell("job stop 1"), "Done.")
+    done = api.cli("sessions", "replay", respond(api, script, "Go.")["session_id"], "--json", check=False)
+    assert [one["verdict"] for one in json.loads(done.stdout)["commands"]] == ["same", "unfinished", "same"]
+
+
+@pytest.mark.slow
+def test_replay_does_not_miss_a_file_that_a_job_wrote_after_the_last_call(api, model_server):
+    def answer_once_it_is_written(request):
+        container = api.get("/containers")["data"][0]["id"]
+        run_in(api, container, "touch ~/go")
+        eventually(lambda: run_in(api, container, "cat late"))
+        return "Done."
+
+    job = shell("until [ -e ~/go ]; do sleep 0.05; done; echo x > late", yield_ms=100)
+    session = respond(api, model_server.script(job, answer_once_it_is_written), "Go.")["session_id"]
+    done = api.cli("sessions", "replay", session, "--json", check=False)
+    assert (done.returncode, [one["verdict"] for one in json.loads(done.stdout)["artifacts"]]) == (0, ["unfinished"])
 
 
 @pytest.mark.slow

@@ -65,4 +65,4 @@ def _run(client: Client, container: str, stretch: Stretch) -> Iterator[CommandRe
         result = msgspec.convert(client.post(f"{container}/exec", json=request), ShellResult)
         written |= {artifact.path: artifact.digest for artifact in result.artifacts}
         yield from compare_call(call, result.output)
-    yield from compare_artifacts(stretch.artifacts, written)
+    yield from compare_artifacts(stretch.artifacts, written, stretch.unfinished)

@@ -1,8 +1,9 @@
 """Running a session's commands again: what to run, and how the outcome compares with the record."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
 from skillyard.models.history import as_object
@@ -11,6 +12,8 @@ from skillyard.portability.timeline import steps_of
 from skillyard.sessions import events
 from skillyard.sessions.items import ShellAction, ShellCall, ShellOutput
 from skillyard.workspaces.calls import CommandOutput
+
+_FileVerdict = Literal["same", "different", "missing", "new", "unfinished"]
 
 
 class RecordedCall(Struct, frozen=True, kw_only=True):
@@ -22,11 +25,24 @@ class RecordedCall(Struct, frozen=True, kw_only=True):
 
 
 class Stretch(Struct, kw_only=True):
-    """Calls between which nothing else touched the workspace. It starts from the state at the event `start`."""
+    """Calls between which nothing else touched the workspace. It starts from the state at the event `start`.
+
+    `unfinished` has the paths whose last version is the work of an interrupted call, or of a job after the last call.
+    """
 
     start: str
     calls: list[RecordedCall] = []
     artifacts: dict[str, str] = {}
+    unfinished: set[str] = set()
+
+    def credit(self, body: events.ShellRan | events.WorkspaceClosed) -> None:
+        repeatable = isinstance(body, events.ShellRan) and body.status != "interrupted"
+        for artifact in body.artifacts:
+            if repeatable:
+                self.unfinished.discard(artifact.path)
+            elif self.artifacts.get(artifact.path) != artifact.digest:
+                self.unfinished.add(artifact.path)
+            self.artifacts[artifact.path] = artifact.digest
 
 
 class CommandReport(Struct, frozen=True, kw_only=True):
@@ -40,7 +56,7 @@ class CommandReport(Struct, frozen=True, kw_only=True):
 
 class ArtifactReport(Struct, frozen=True, kw_only=True):
     path: str
-    verdict: Literal["same", "different", "missing", "new"]
+    verdict: _FileVerdict
     recorded: str | None
     replayed: str | None
 
@@ -49,7 +65,7 @@ def plan(record: Record) -> list[Stretch]:
     steps = steps_of(record.events)
     stretches: list[Stretch] = []
     left: tuple[str | None, list[str]] | None = None
-    called: dict[tuple[str, str], tuple[int, ShellAction, object]] = {}
+    called: dict[tuple[str, str], tuple[int, ShellAction, int | None]] = {}
     ran: dict[tuple[str, str], events.ShellRan] = {}
     for fact in record.facts():
         match body := fact.body:
@@ -59,21 +75,27 @@ def plan(record: Record) -> list[Stretch]:
                     stretches.append(Stretch(start=fact.id))
                 left = found
             case events.ToolCalled(item=ShellCall() as call):
-                yield_ms = (as_object(body.call.arguments) or {}).get("yield_ms")
-                called[fact.agent, call.call_id] = steps[fact.id], call.action, yield_ms
+                called[fact.agent, call.call_id] = steps[fact.id], call.action, _yield_ms(body.call.arguments)
             case events.ShellRan() | events.WorkspaceClosed() if left:
                 left = body.snapshot, left[1]
-                stretches[-1].artifacts |= {artifact.path: artifact.digest for artifact in body.artifacts}
+                stretches[-1].credit(body)
                 if isinstance(body, events.ShellRan):
                     ran[fact.agent, body.call_id] = body
             case events.ToolReturned(item=ShellOutput() as output):
                 if (key := (fact.agent, output.call_id)) in ran and key in called:
                     step, action, wait = called.pop(key)
-                    wait = wait if isinstance(wait, int) else None
                     stretches[-1].calls.append(
                         RecordedCall(step=step, action=action, yield_ms=wait, ran=ran.pop(key), output=output)
                     )
     return [stretch for stretch in stretches if stretch.calls]
+
+
+def _yield_ms(arguments: str) -> int | None:
+    """As the shell tool reads it: models write numbers as text, and 0 for "the default"."""
+    try:
+        return msgspec.convert((as_object(arguments) or {}).get("yield_ms") or 0, int, strict=False) or None
+    except msgspec.ValidationError:
+        return None
 
 
 def compare_call(call: RecordedCall, replayed: list[CommandOutput]) -> list[CommandReport]:
@@ -92,12 +114,16 @@ def compare_call(call: RecordedCall, replayed: list[CommandOutput]) -> list[Comm
     return reports
 
 
-def compare_artifacts(recorded: Mapping[str, str], replayed: Mapping[str, str]) -> list[ArtifactReport]:
+def compare_artifacts(
+    recorded: Mapping[str, str], replayed: Mapping[str, str], unfinished: Collection[str]
+) -> list[ArtifactReport]:
     """Each file's last version. Not call by call: calls that ran together share the credit for a file."""
     reports = []
     for path in sorted({*recorded, *replayed}):
         old, new = recorded.get(path), replayed.get(path)
-        verdict: Literal["same", "different", "missing", "new"]
+        verdict: _FileVerdict
         verdict = "same" if old == new else "missing" if new is None else "new" if old is None else "different"
+        if verdict != "same" and path in unfinished:
+            verdict = "unfinished"
         reports.append(ArtifactReport(path=path, verdict=verdict, recorded=old, replayed=new))
     return reports
