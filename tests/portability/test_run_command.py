@@ -41,6 +41,12 @@ def test_a_failed_run_exits_with_1_and_says_why(api, model_server):
     assert (done.returncode, "No thanks." in done.stderr, "Traceback" in done.stderr) == (1, True, False)
 
 
+@pytest.mark.parametrize("option", ["--secret", "--skill"])
+def test_an_empty_name_is_a_usage_error(api, option):
+    done = api.cli("run", "Go.", option, "", check=False)
+    assert (done.returncode, f"{option} needs a name" in done.stderr) == (2, True)
+
+
 @pytest.mark.slow
 def test_a_stored_run_is_continued_with_a_secret_that_is_no_argument(api, model_server):
     script, value = acting(model_server, "First.", shell("echo $TOKEN"), "Second."), secrets.token_hex(8)

@@ -113,6 +113,8 @@ def _text(prompt: str) -> str:
 
 
 def _reference(skill: str, version: str | None = None) -> dict[str, str | None]:
+    if not skill:
+        raise click.UsageError("--skill needs a name.")
     return {"type": "skill_reference", "skill_id": skill, "version": version}
 
 
@@ -120,6 +122,8 @@ def _policy(client: Client, domains: Sequence[str], secrets: Sequence[str]) -> d
     """A secret's domains are allowed with it. No value is an argument: other users can read those."""
     granted = []
     for name, _, domain in (secret.partition("@") for secret in secrets):
+        if not name:
+            raise click.UsageError("--secret needs a name.")
         if "=" in name + domain:
             raise click.UsageError("--secret takes no value. Put it in the variable NAME, and give NAME@DOMAIN.")
         if domain:
