@@ -43,6 +43,8 @@ def on_storage(configuration: "Configuration", work: Callable[["Storage"], Await
     """Open the installation, which a server may be using, and run `work` on it."""
     import asyncio
 
+    from sqlalchemy.exc import DatabaseError
+
     from skillyard.storage.settings import StorageSettings
     from skillyard.storage.storage import open_storage
 
@@ -54,4 +56,11 @@ def on_storage(configuration: "Configuration", work: Callable[["Storage"], Await
         with open_storage(settings) as storage:
             return await work(storage)
 
-    return asyncio.run(main())
+    try:
+        return asyncio.run(main())
+    except DatabaseError as error:
+        if not getattr(error.orig, "sqlite_errorname", "").startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+            raise
+        raise Failure(
+            f"The catalog in {settings.data_dir} is damaged ({error.orig}). Restore it from a back-up.", status=503
+        ) from error

@@ -22,6 +22,8 @@ DEFAULT_URL = "http://127.0.0.1:8420"
 
 def segment(name: str) -> str:
     """A name or id, made safe to put in a URL's path."""
+    if name in ("", ".", ".."):  # Each would lead to another route.
+        raise Failure(f"Nothing has the name or id {name!r}.", status=404)
     return quote(name, safe=":")
 
 
@@ -32,8 +34,12 @@ class Client:
         import httpx
 
         self.url = url.rstrip("/").removesuffix("/v1")
+        try:
+            base_url = httpx.URL(f"{self.url}/v1")
+        except httpx.InvalidURL as error:
+            raise click.UsageError(f"{url!r} is not a URL ({error}). Write it like {DEFAULT_URL}.") from None
         self._http = httpx.Client(
-            base_url=f"{self.url}/v1",
+            base_url=base_url,
             headers={"authorization": f"Bearer {key}"},
             timeout=httpx.Timeout(None, connect=10),
             # Loading the certificate store is a good part of a command's start-up, and plain HTTP has no use for it.
@@ -61,6 +67,8 @@ class Client:
         params.setdefault("limit", 100)
         while True:
             page = self.get(path, **params)
+            if not isinstance(page, dict) or "data" not in page:
+                raise Failure(f"{self.url} did not answer with a list. Is it a Skillyard server?", status=502)
             yield from page["data"]
             if not page.get("has_more"):
                 return

@@ -1,6 +1,7 @@
 """Finding a container, and copying files to and from it, for the commands that need to."""
 
 from collections.abc import Iterator, Sequence
+from os import fsencode
 from os.path import abspath, basename
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -27,11 +28,16 @@ def upload(client: Client, container_id: str, sources: Sequence[Path], target: s
     """`target` is a new name for a single source, or else a folder. It is a folder if it ends with a slash."""
     inside = _below_data(target)
     renaming = len(sources) == 1 and inside.parts and not target.endswith("/")
-    plan = []
+    plan: dict[PurePosixPath, Path] = {}
     for source in sources:
         top = inside if renaming else inside / basename(abspath(source))
-        plan += [(path, top / path.relative_to(source).as_posix()) for path in _files(source)]
-    for path, name in plan:
+        for path in _files(source):
+            name = top / path.relative_to(source).as_posix()
+            if fsencode(name).decode(errors="replace") != str(name):
+                raise Failure(f"The name of {path} is not UTF-8. Rename it.")
+            if not plan.setdefault(name, path).samefile(path):
+                raise Failure(f"{plan[name]} and {path} would both be {DATA}/{name}. Rename one.")
+    for name, path in plan.items():
         with path.open("rb") as content:
             yield client.post(f"/containers/{container_id}/files", files={"file": (str(name), content)})
 

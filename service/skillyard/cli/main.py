@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from skillyard.cli import commands
-from skillyard.cli.output import Failure
+from skillyard.cli.output import Failure, plain
 from skillyard.errors import SkillyardError
 
 
@@ -28,6 +28,16 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except SkillyardError as error:
             raise Failure(error.message, status=error.status, code=error.code) from error
+        except click.UsageError as error:
+            message = error.format_message()
+            if plain(message) != message:  # It quotes a file name that the shell filled in.
+                raise click.UsageError(plain(message), error.ctx) from error
+            raise
+        except UnicodeEncodeError as error:
+            # The text itself is not shown, since it may be a whole request with a secret in it.
+            if error.encoding != "utf-8":
+                raise Failure(f"Some text cannot be written as {error.encoding}. Set PYTHONUTF8=1.") from error
+            raise Failure("An argument, a file's name or the input is not UTF-8 text.") from error
         except BrokenPipeError:
             raise  # Click ends quietly on this one, as `head` expects.
         except OSError as error:

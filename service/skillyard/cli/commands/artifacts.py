@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import sys
@@ -21,26 +22,26 @@ def command() -> None:
     "-o",
     "--out",
     "--output",
-    "target",
-    type=click.Path(allow_dash=True, path_type=Path),
+    "out",
+    type=click.Path(allow_dash=True),
     help="A file, a folder, or - for standard output. Default: a file named by the digest.",
 )
 @json_option
 @with_client
-def get(client: Client, digest: str, target: Path | None, as_json: bool) -> None:
+def get(client: Client, digest: str, out: str | None, as_json: bool) -> None:
     """Download an artifact. Nothing is written unless its hash is DIGEST."""
     name = digest.strip().lower().removeprefix("sha256:")
     if not re.fullmatch("[0-9a-f]{64}", name):
         raise Failure(f"{digest!r} is not a digest, which is `sha256:` and 64 hexadecimal digits.")
     digest = f"sha256:{name}"
-    if str(target) == "-":
+    if out == "-":
         with tempfile.TemporaryDirectory() as folder:
             client.download(f"/artifacts/{digest}", draft := Path(folder, name), digest)
             with draft.open("rb") as verified:
                 shutil.copyfileobj(verified, sys.stdout.buffer)
         return
-    target = target or Path()
-    if target.is_dir():
+    target = Path(out or "")
+    if target.is_dir() or (out or "").endswith(("/", os.sep)):
         target /= name
     client.download(f"/artifacts/{digest}", target, digest)
     if as_json:

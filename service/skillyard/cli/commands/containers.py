@@ -1,3 +1,4 @@
+import math
 import os
 import shlex
 import sys
@@ -76,7 +77,33 @@ def list_containers(client: Client, as_json: bool) -> None:
         print_table(["ID", "STATUS", "LAST ACTIVE", "NAME"], rows)
 
 
-@command.command("exec", context_settings={"ignore_unknown_options": True})
+class _Exec(click.Command):
+    """Leaves a program its own options, so that `du -h` runs, and `curl --url` does not say where the key goes."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        positions = [
+            at
+            for at, word in enumerate(args)
+            if not word.startswith("-") and not (at and args[at - 1] in ("--timeout", "--url"))
+        ]
+        if len(positions) > 1:
+            start, end = positions[1], len(args)
+            is_script = len(args[start].split()) > 1
+            if not is_script and "--" not in args[:start]:
+                while width := _last_option(args[start + 1 : end]):
+                    end -= width
+                args = [*args[:start], *args[end:], "--", *args[start:end]]
+        return super().parse_args(ctx, args)
+
+
+def _last_option(words: list[str]) -> int:
+    """How many words at the end are --json or --timeout."""
+    if words and (words[-1] == "--json" or words[-1].startswith("--timeout=")):
+        return 1
+    return 2 if words[-2:-1] == ["--timeout"] else 0
+
+
+@command.command("exec", cls=_Exec, context_settings={"ignore_unknown_options": True})
 @click.argument("container")
 @click.argument("words", nargs=-1, required=True, metavar="[--] COMMAND...", type=click.UNPROCESSED)
 @click.option("--timeout", type=click.FloatRange(0.001, 1e9), metavar="SECONDS", help="Default: 120.")
@@ -86,8 +113,11 @@ def execute(client: Client, container: str, words: tuple[str, ...], timeout: flo
     """Run a command in /mnt/data, showing its output as it comes.
 
     One argument is a shell script; several are a program and its arguments. The exit code is the command's, or
-    124 after a timeout.
+    124 after a timeout. Options after a program are its own, except --json and --timeout at the very end; after
+    `--`, all are.
     """
+    if timeout and math.isnan(timeout):
+        raise click.BadParameter("Give a number of seconds.", param_hint="--timeout")
     path = f"/containers/{find(client, container)['id']}/exec"
     script = words[0] if len(words) == 1 else shlex.join(words)
     request = {"commands": [script], "timeout_ms": timeout and round(timeout * 1000)}

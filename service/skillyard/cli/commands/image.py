@@ -101,6 +101,10 @@ def remove(configuration: "Configuration", name: str, as_json: bool) -> None:
         say(f"Removed {name}.")
 
 
+# The verb of the other groups.
+command.add_command(click.Command("delete", callback=remove.callback, params=remove.params, help="Same as `remove`."))
+
+
 def _shelf(configuration: "Configuration") -> "Shelf":
     from skillyard.storage.settings import StorageSettings
     from skillyard.workspaces.images.shelf import Shelf

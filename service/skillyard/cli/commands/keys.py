@@ -3,11 +3,13 @@ from typing import TYPE_CHECKING
 import click
 
 from skillyard.cli.admin import on_storage, with_settings
-from skillyard.cli.output import json_option, print_json, print_table, say, when
+from skillyard.cli.output import Failure, json_option, print_json, print_table, say, when
 
 if TYPE_CHECKING:
     from skillyard.projects.callers import Scope
+    from skillyard.projects.keys import Key
     from skillyard.server.configuration import Configuration
+    from skillyard.storage.storage import Storage
 
 _SCOPE = click.Choice(["read", "publish", "run", "admin"])
 
@@ -72,10 +74,20 @@ def list_(configuration: "Configuration", project: str | None, as_json: bool) ->
 @json_option
 @with_settings
 def revoke(configuration: "Configuration", key_id: str, as_json: bool) -> None:
-    """Revoke a key. Every replica refuses it within a second."""
+    """Revoke a key, by its id or its name. Every replica refuses it within a second."""
     from skillyard.projects.keys import Keys
 
-    key = on_storage(configuration, lambda storage: Keys(storage.catalog).revoke(key_id))
+    async def work(storage: "Storage") -> "Key":
+        keys = Keys(storage.catalog)
+        known = await keys.list(None)
+        ids = [key.id for key in known if key.id == key_id] or [
+            key.id for key in known if key_id and key.name == key_id and key.revoked_at is None
+        ]
+        if len(ids) > 1:
+            raise Failure(f"{len(ids)} keys are named {key_id!r}. Give an id: {', '.join(ids[:5])}.")
+        return await keys.revoke(ids[0] if ids else key_id)
+
+    key = on_storage(configuration, work)
     if as_json:
         print_json(key)
     else:
