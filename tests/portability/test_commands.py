@@ -39,6 +39,18 @@ def test_verify_exits_with_1_and_names_the_fault(story, tmp_path):
     assert blob.rpartition("/")[2] in json.loads(done.stdout)["fault"]
 
 
+def test_verify_can_require_a_head(story):
+    head = json.loads(members(story.archive)["manifest.json"])["head"]
+    assert skillyard("sessions", "verify", story.path, "--head", head.removeprefix("sha256:")).returncode == 0
+    done = skillyard("sessions", "verify", story.path, "--head", "0" * 64, check=False)
+    assert (done.returncode, head in done.stderr) == (1, True)
+
+
+def test_times_that_no_clock_shows_end_in_no_traceback(story):
+    assert story.id in story.api.cli("sessions", "list", "--since", "0001-01-01", "--until", "9999-12-31").stdout
+    assert story.api.cli("sessions", "retain", story.id, "--days", "nan", check=False).returncode == 2
+
+
 def test_audit_finds_the_step_command_and_skills_behind_a_file(story, tmp_path):
     (tmp_path / "found.txt").write_text("stamped report\n")
     (origin,) = json.loads(story.api.cli("sessions", "audit", tmp_path / "found.txt", "--json").stdout)

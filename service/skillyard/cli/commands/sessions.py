@@ -1,3 +1,4 @@
+import math
 import sys
 import tempfile
 from collections import Counter
@@ -45,7 +46,7 @@ def command() -> None:
 @with_client
 def list_(client: Client, since: datetime | None, until: datetime | None, as_json: bool, **filters: str | None) -> None:
     """List stored sessions, newest first."""
-    times = {name: max(0, int(time.timestamp())) for name, time in (("since", since), ("until", until)) if time}
+    times = {name: _seconds(time) for name, time in (("since", since), ("until", until)) if time}
     found = list(client.pages("/sessions", **filters, **times))
     if as_json:
         return print_json(found)
@@ -116,7 +117,7 @@ def verify(archive: Path, head: str | None, as_json: bool) -> None:
     try:
         with verified(archive) as found:
             record, blobs = found.record, found.blobs
-        if head not in (None, record.head):
+        if head is not None and f"sha256:{head.removeprefix('sha256:')}" != record.head:
             raise InvalidRequest(f"The archive is whole, but its head is {record.head}.", code="unexpected_head")
     except InvalidRequest as error:
         if as_json:
@@ -250,6 +251,8 @@ def retain(client: Client, session: str, days: float | None, forever: bool, as_j
     """Set how long a session is kept."""
     if forever == (days is not None):
         raise click.UsageError("Give either --days or --forever.")
+    if days is not None and math.isnan(days):
+        raise click.BadParameter("nan is not a number of days.", param_hint="--days")
     kept = client.post(_path(session), json={"retention_seconds": days and max(1, round(days * 86_400))})
     if as_json:
         print_json(kept)
@@ -272,6 +275,11 @@ def _server(source: str, url: str | None) -> AbstractContextManager[Client]:
     if not source.startswith(("sess_", "conv_")):
         raise Failure(f"{source} is neither a file, a folder nor a session's id.", status=404)
     return connect(url)
+
+
+def _seconds(time: datetime) -> int:
+    # `timestamp` fails at both ends of the calendar. The bounds are leap years, so any day fits.
+    return int(time.replace(year=min(max(time.year, 1972), 9996)).timestamp())
 
 
 def _record(source: str, url: str | None, head: str | None) -> "Record":
