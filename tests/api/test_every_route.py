@@ -20,6 +20,7 @@ REQUESTS = {
     "/v1/containers/{container_id}/tables": {"files": {"file": ("a.csv", b"a\n1\n")}},
     "/v1/conversations/{conversation_id}": {"json": {"metadata": {}}},
     "/v1/conversations/{conversation_id}/items": {"json": {"items": [{"role": "user", "content": "Hi."}]}},
+    "/v1/sessions/{session_id}": {"json": {"retention_seconds": 60}},
     "/v1/skills/{skill_id}": {"json": {"default_version": "1"}},
     "/v1/skills/{skill_id}/versions": {"files": {"files": ("demo.zip", skill_zip())}},
 }

@@ -23,6 +23,12 @@ from skillyard.api.failures import ErrorBody
 Json = dict[str, Any]
 
 FILE: Json = {"type": "string", "format": "binary"}
+_EVENT: Json = {
+    "type": "object",
+    "properties": {"event": {"type": "string"}, "data": {"type": "string", "contentMediaType": "application/json"}},
+    "required": ["event", "data"],
+}
+EVENT_STREAM: Json = {"text/event-stream": {"schema": _EVENT}}
 
 _REF = "#/components/schemas/"
 

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from skillyard.api.handlers import Caller, Part, Permission
-from skillyard.api.spec import raw_body
+from skillyard.api.spec import EVENT_STREAM
 from skillyard.api.sse import event_stream
 from skillyard.workspaces.calls import OutputDelta, ShellCall, ShellResult
 from skillyard.workspaces.tasks import relay
@@ -42,7 +42,7 @@ class ExecRequest(Struct, kw_only=True):
     status_code=200,
     needs=Permission.RUN,
     runs_commands=True,
-    replies=raw_body("text/event-stream"),
+    replies=EVENT_STREAM,
 )
 async def exec_commands(
     container_id: FromPath[str], data: JSONBody[ExecRequest], workspaces: Part[Workspaces], caller: Caller

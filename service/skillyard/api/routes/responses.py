@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 
 from skillyard.api.handlers import Caller, Paging, Part, Permission, Request
 from skillyard.api.retries import MAX_KEY_LENGTH
-from skillyard.api.spec import json_body, raw_body
+from skillyard.api.spec import EVENT_STREAM, json_body
 from skillyard.api.sse import event_stream
 from skillyard.errors import InvalidRequest
 from skillyard.paging import Page
@@ -25,7 +25,6 @@ from skillyard.sessions.items import Item
 
 T = TypeVar("T")
 
-_STREAM = raw_body("text/event-stream")
 _LARGE_BODY = 256 << 10
 
 
@@ -42,7 +41,7 @@ class ResponseDeleted(Struct, kw_only=True):
     needs=Permission.RUN,
     own_retries=True,
     body=json_body(ResponseRequest),
-    replies=_STREAM,
+    replies=EVENT_STREAM,
 )
 async def create_response(request: Request, runs: Part[Runs], caller: Caller) -> Response:
     """Have a model answer, running its shell calls in a container until it stops calling."""
@@ -52,7 +51,7 @@ async def create_response(request: Request, runs: Part[Runs], caller: Caller) ->
     return await _while_connected(request, runs.respond(caller, wanted, attempt))
 
 
-@get("/{response_id:str}", operation_id="getResponse", needs=Permission.READ, replies=_STREAM)
+@get("/{response_id:str}", operation_id="getResponse", needs=Permission.READ, replies=EVENT_STREAM)
 async def get_response(
     response_id: FromPath[str],
     runs: Part[Runs],

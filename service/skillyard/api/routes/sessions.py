@@ -114,7 +114,13 @@ async def export_session(
     return await attachment(document, f"{session_id}.{ending}", media_type=media_type)
 
 
-@post("/import", operation_id="importSession", status_code=200, needs=Permission.RUN, body=raw_body(TAR))
+@post(
+    "/import",
+    operation_id="importSession",
+    status_code=200,
+    needs=Permission.RUN,
+    body=raw_body(TAR) | raw_body("application/octet-stream"),
+)
 async def import_session(
     request: Request, imports: Part[Imports], caller: Caller, store: FromQuery[bool] = True
 ) -> Imported:
