@@ -5,16 +5,22 @@ import subprocess
 import sys
 
 import openpyxl
+import pytest
 
 from skillyard import examples
 from tests.docs.references import ROOT
+from tests.rigs.containers import Box
 from tests.rigs.model_server import shell
 from tests.rigs.service import clean_environment
 
 
-def run_example(page, folder, script, **env):
+def example(page):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
-    command = [sys.executable, "-c", code.replace('"qwen3"', repr(script.name))]
+    return code
+
+
+def run_example(page, folder, script, **env):
+    command = [sys.executable, "-c", example(page).replace('"qwen3"', repr(script.name))]
     done = subprocess.run(command, cwd=folder, env=clean_environment() | env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -38,3 +44,28 @@ def test_a_harness_with_its_own_loop_needs_only_the_load_step_and_exec(api, mode
     assert re.fullmatch(r"made /mnt/data/notes.txt sha256:\w{64}\nI make reports.\n", printed)
     assert "/skills/sales-report/SKILL.md" in script.requests[0].text
     assert "name: sales-report" in script.requests[1].results[0]
+
+
+def test_the_network_pages_policy_gives_a_placeholder(api):
+    names = {"client": api.openai, "token": "the real value"}
+    exec(example("docs/network.md"), names)
+    assert Box(api, names["container"].id).run('printf %s "$API_KEY"') not in ("", "the real value")
+
+
+def test_the_subagents_pages_request_offers_the_tool(api, model_server):
+    script = model_server.script("No errors.")
+    report = api.openai.files.create(file=("report.txt", b"Fine."), purpose="user_data")
+    names = {"client": api.openai, "model": script.name, "report_ids": [report.id]}
+    exec(example("docs/subagents.md"), names)
+    assert names["response"].status == "completed"
+    assert "spawn_agent" in str(script.requests[0].tools)
+
+
+@pytest.mark.slow
+def test_the_search_pages_request_offers_the_tool(start_server, model_server):
+    script = model_server.script("At noon.")  # It does not search, so any address will do for the search server.
+    server = start_server(**model_server.settings, search_url=model_server.url)
+    names = {"client": server.api.openai, "model": script.name}
+    exec(example("docs/search.md"), names)
+    assert names["response"].output_text == "At noon."
+    assert "search" in str(script.requests[0].tools)
