@@ -62,6 +62,21 @@ async def test_orphans_end_and_are_removed_while_the_living_are_spared(sandboxes
     await orphan.sandbox.stop()
 
 
+async def test_a_start_that_is_cancelled_at_any_moment_leaves_nothing(runtime):
+    make, image = runtime
+    engine = make()
+    before = await living(engine)
+    for milliseconds in (0, 3, 6, 10, 15, 25, 40):
+        starting = asyncio.create_task(engine.start(Spec(image=image)))
+        await asyncio.sleep(milliseconds / 1000)
+        starting.cancel()
+        (outcome,) = await asyncio.gather(starting, return_exceptions=True)
+        if not isinstance(outcome, asyncio.CancelledError):
+            await engine.stop(outcome.id)
+    await asyncio.sleep(0.3)  # An engine may still be carrying out a request.
+    assert await living(engine) <= before
+
+
 async def test_the_pool_hands_out_only_fresh_sandboxes_of_the_kind_asked_for(runtime):
     make, image = runtime
     pool = Sandboxes(make(), Spec(image=image), warm=1)

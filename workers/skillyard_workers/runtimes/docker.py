@@ -20,6 +20,7 @@ from skillyard_workers.bytestream import ByteStream
 from skillyard_workers.channel.boot import guest_command
 from skillyard_workers.channel.errors import CannotIsolate
 from skillyard_workers.guest import layout
+from skillyard_workers.runtimes.cancellation import seen_through
 from skillyard_workers.runtimes.protocol import Enforcement, Limits, Listed, Spec, Started
 
 STANDARD_IMAGE = "skillyard-workspace:standard"
@@ -45,17 +46,19 @@ class DockerRuntime:
         async with _connect(self._url) as docker:
             self._engine = self._engine or await docker.system.info()
             image = await _find_image(docker, spec.image.reference or STANDARD_IMAGE)
-            enforcement = self._enforcement()
-            try:
-                async with asyncio.timeout(_CALL_SECONDS):
-                    description = self._describe(image["Id"], spec.limits, enforcement)
-                    container = await docker.containers.create(description, name=sandbox_id)
-                    await container.start()
-            except BaseException:
-                with suppress(CannotIsolate):
-                    await self.stop(sandbox_id)
-                raise
+        enforcement = self._enforcement()
+        try:
+            await seen_through(self._launch(sandbox_id, self._describe(image["Id"], spec.limits, enforcement)))
+        except BaseException:
+            with suppress(CannotIsolate):
+                await self.stop(sandbox_id)
+            raise
         return Started(id=sandbox_id, enforcement=enforcement, image_digest=f"sha256:{image['Id'].rpartition(':')[2]}")
+
+    async def _launch(self, sandbox_id: str, description: dict[str, Any]) -> None:
+        async with _connect(self._url) as docker, asyncio.timeout(_CALL_SECONDS):
+            container = await docker.containers.create(description, name=sandbox_id)
+            await container.start()
 
     async def attach(self, sandbox_id: str) -> ByteStream:
         async with AsyncExitStack() as stack, asyncio.timeout(_CALL_SECONDS):
