@@ -20,9 +20,9 @@ from skillyard.sessions.sessions import Sessions
 from skillyard.storage import refs
 from skillyard.storage.storage import Storage
 from skillyard.storage.trees import EMPTY
-from skillyard.workspaces.tasks import uninterrupted
 from skillyard.workspaces.transfer import BLANK
 from skillyard.workspaces.workspaces import Workspaces
+from skillyard_workers.cancellation import uninterrupted
 
 Reason = Literal["not_owned", "not_asked", "shared", "being_written"]
 

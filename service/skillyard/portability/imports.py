@@ -31,8 +31,8 @@ from skillyard.storage.folder import disk_errors
 from skillyard.storage.pins import Pins
 from skillyard.storage.storage import Storage
 from skillyard.workspaces.records import MemoryLimit
-from skillyard.workspaces.tasks import uninterrupted
 from skillyard.workspaces.workspaces import NewContainer, Workspaces
+from skillyard_workers.cancellation import uninterrupted
 
 _AT_ONCE = 4
 _BATCH = 2000

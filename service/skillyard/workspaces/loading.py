@@ -15,7 +15,7 @@ from skillyard.workspaces.catalogue import DEFAULT_BUDGET, compose
 from skillyard.workspaces.operation import Repeatable
 from skillyard.workspaces.records import Loaded
 from skillyard.workspaces.resident import Resident
-from skillyard.workspaces.tasks import uninterrupted
+from skillyard_workers.cancellation import uninterrupted
 
 AnySkill = SkillRequest | ResolvedSkill
 """A resolved skill's tree must be pinned or held by the caller."""

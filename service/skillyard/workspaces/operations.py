@@ -16,8 +16,8 @@ from skillyard.workspaces.operation import Repeatable
 from skillyard.workspaces.records import Snapshot
 from skillyard.workspaces.resident import Resident
 from skillyard.workspaces.schema import snapshots
-from skillyard.workspaces.tasks import uninterrupted
 from skillyard.workspaces.transfer import DATA, HOME
+from skillyard_workers.cancellation import uninterrupted
 
 
 class SetNetwork(Repeatable[None], frozen=True):

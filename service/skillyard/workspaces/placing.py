@@ -14,8 +14,8 @@ from skillyard.workspaces.operation import Repeatable
 from skillyard.workspaces.records import ContainerFile, Placed, Upload
 from skillyard.workspaces.resident import Commit, Resident
 from skillyard.workspaces.schema import files
-from skillyard.workspaces.tasks import uninterrupted
 from skillyard.workspaces.transfer import DATA
+from skillyard_workers.cancellation import uninterrupted
 
 MAX_PATH_BYTES = 1024
 MAX_FOLDERS = 64

@@ -22,8 +22,9 @@ from skillyard.workspaces.replica import Fenced, Moved
 from skillyard.workspaces.schema import containers
 from skillyard.workspaces.state import State, columns
 from skillyard.workspaces.tables.helper import HELPERS
-from skillyard.workspaces.tasks import together, uninterrupted
+from skillyard.workspaces.tasks import together
 from skillyard.workspaces.transfer import DATA, Area, Intake, restore, tree_of
+from skillyard_workers.cancellation import uninterrupted
 from skillyard_workers.channel.messages import File
 from skillyard_workers.guest import layout
 from skillyard_workers.runtimes.sandbox import Sandbox

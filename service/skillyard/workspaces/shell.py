@@ -20,8 +20,9 @@ from skillyard.workspaces.records import Artifact, ContainerFile
 from skillyard.workspaces.resident import Resident
 from skillyard.workspaces.schema import calls
 from skillyard.workspaces.state import pack, unpack
-from skillyard.workspaces.tasks import together, uninterrupted
+from skillyard.workspaces.tasks import together
 from skillyard.workspaces.transfer import DATA
+from skillyard_workers.cancellation import uninterrupted
 from skillyard_workers.channel.errors import GuestLost
 
 MAX_ARTIFACTS = 1000

@@ -11,21 +11,6 @@ T = TypeVar("T")
 _STALLED_SECONDS = 60
 
 
-async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
-    """Lets `work` finish before a cancellation takes effect, so that memory never disagrees with a commit."""
-    task = asyncio.create_task(work)
-    cancelled = None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled:
-        task.cancelled() or task.exception()
-        raise cancelled
-    return task.result()
-
-
 async def together(*work: Coroutine[Any, Any, object]) -> None:
     """A failure cancels the rest, and is raised as itself."""
     try:

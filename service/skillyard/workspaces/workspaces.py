@@ -19,8 +19,8 @@ from skillyard.workspaces.residents import Residents
 from skillyard.workspaces.routing import Router
 from skillyard.workspaces.schema import containers
 from skillyard.workspaces.state import State, usable
-from skillyard.workspaces.tasks import uninterrupted
 from skillyard.workspaces.workspace import Workspace
+from skillyard_workers.cancellation import uninterrupted
 
 __all__ = ["NewContainer", "Workspaces"]
 

@@ -17,10 +17,10 @@ from aiodocker import Docker, DockerError
 from aiodocker.stream import Stream
 
 from skillyard_workers.bytestream import ByteStream
+from skillyard_workers.cancellation import uninterrupted
 from skillyard_workers.channel.boot import guest_command
 from skillyard_workers.channel.errors import CannotIsolate
 from skillyard_workers.guest import layout
-from skillyard_workers.runtimes.cancellation import seen_through
 from skillyard_workers.runtimes.protocol import Enforcement, Limits, Listed, Spec, Started
 
 STANDARD_IMAGE = "skillyard-workspace:standard"
@@ -48,7 +48,7 @@ class DockerRuntime:
             image = await _find_image(docker, spec.image.reference or STANDARD_IMAGE)
         enforcement = self._enforcement()
         try:
-            await seen_through(self._launch(sandbox_id, self._describe(image["Id"], spec.limits, enforcement)))
+            await uninterrupted(self._launch(sandbox_id, self._describe(image["Id"], spec.limits, enforcement)))
         except BaseException:
             with suppress(CannotIsolate):
                 await self.stop(sandbox_id)

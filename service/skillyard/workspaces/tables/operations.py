@@ -21,7 +21,7 @@ from skillyard.workspaces.tables.importing import run_importer
 from skillyard.workspaces.tables.inside import DATABASE
 from skillyard.workspaces.tables.records import Imported, ImportOptions, Query, Rows, Source, Table
 from skillyard.workspaces.tables.settings import TableSettings
-from skillyard.workspaces.tasks import uninterrupted
+from skillyard_workers.cancellation import uninterrupted
 
 
 class ListTables(Repeatable[list[Table]], frozen=True):

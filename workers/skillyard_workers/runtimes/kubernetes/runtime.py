@@ -11,8 +11,8 @@ from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 
 from skillyard_workers.bytestream import ByteStream
+from skillyard_workers.cancellation import uninterrupted
 from skillyard_workers.channel.errors import CannotIsolate, NoRoom
-from skillyard_workers.runtimes.cancellation import seen_through
 from skillyard_workers.runtimes.kubernetes.manifest import CONTAINER, HAND_OVER, INSTALLATION_LABEL, Placement, describe
 from skillyard_workers.runtimes.kubernetes.pods import Pod, Pods
 from skillyard_workers.runtimes.protocol import Enforcement, Listed, Spec, Started
@@ -37,7 +37,7 @@ class KubernetesRuntime:
         name, uid = f"sandbox-{secrets.token_hex(8)}", secrets.choice(_UIDS)
         try:
             pod = describe(name, self._installation, spec.image.reference, spec.limits, uid, self._placement)
-            await seen_through(self._pods.create(pod))
+            await uninterrupted(self._pods.create(pod))
             image_id = await self._wait_until_running(name)
         except BaseException:
             with suppress(CannotIsolate):
