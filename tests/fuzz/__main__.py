@@ -6,6 +6,7 @@ which raises if the parser breaks a promise and otherwise says whether it accept
 
 import argparse
 import importlib
+import random
 import re
 import subprocess
 import sys
@@ -80,6 +81,12 @@ def fuzz(name, options):
 
     with atheris.instrument_imports(["skillyard", "skillyard_workers", *TARGETS[name]], enable_loader_override=False):
         target = load(name)
+        from tests.fuzz.inputs import reshape  # Only now: it imports tarfile, which is instrumented as it loads.
+
+    def mutate(data, max_size, seed):
+        dice = random.Random(seed)
+        return reshape(data, target.WORDS, dice)[:max_size] if dice.random() < 0.4 else atheris.Mutate(data, max_size)
+
     folder = options.folder / name
     corpus, words = folder / "corpus", folder / "words"
     corpus.mkdir(exist_ok=True)
@@ -87,8 +94,13 @@ def fuzz(name, options):
         (corpus / f"seed-{number}").write_bytes(seed)
     words.write_text("".join('"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in target.WORDS))
     flags = [f"-max_total_time={options.seconds}", f"-runs={options.runs}", f"-seed={options.seed}", *BOUNDS]
-    flags += [f"-dict={words}", f"-artifact_prefix={folder}/", "-entropic_scale_per_exec_time=1"]
-    atheris.Setup([name, str(corpus), *flags], lambda data: target.check(data) and None)
+    flags += [
+        f"-dict={words}",
+        f"-artifact_prefix={folder}/",
+        "-entropic_scale_per_exec_time=1",
+        "-print_final_stats=1",
+    ]
+    atheris.Setup([name, str(corpus), *flags], lambda data: target.check(data) and None, custom_mutator=mutate)
     atheris.Fuzz()
 
 

@@ -84,7 +84,9 @@ def check(data):
 
 
 def read(content, root, limits):
-    return verify(tar.unpack(io.BufferedReader(io.BytesIO(content)), root, limits))
+    contents = tar.unpack(io.BufferedReader(io.BytesIO(content)), root, limits)
+    assert sum(map(len, contents.documents.values())) <= limits.document_bytes
+    return verify(contents)
 
 
 def check_usable(record):
@@ -146,7 +148,22 @@ SEEDS = [*(b"\1" + join(*story) for story in STORIES), b"\2" + join(*STORIES[0])
 WORDS = [
     *MARKS,
     *(body.kind.encode() for body in Body.__subclasses__()),
-    *(item.__struct_config__.tag.encode() for item in get_args(items.Item)),
-    *(b"null", b"1e999", b"-1", b"9" * 20, b"\\ud800", b"\\u0000", b'"seen":[],', b'"blobs":["@0"],', b"../", b"^"),
+    *(msgspec.json.encode(item.__struct_config__.tag) for item in get_args(items.Item)),
+    *(
+        b"null",
+        b"1e999",
+        b"-1",
+        b"9" * 20,
+        b'""',
+        b"[]",
+        b"{}",
+        b"[",
+        b'"\\ud800"',
+        b"\\u0000",
+        b'"seen":[],',
+        b'"blobs":["@0"],',
+        b"../",
+        b"^",
+    ),
     *(b"11 size=-1\n", b"22 GNU.sparse.map=0,1\n", b"22 GNU.sparse.major=1\n22 GNU.sparse.minor=0\n"),
 ]

@@ -32,7 +32,7 @@ def check_origin(origin):
     url = urlsplit(f"https://{name}:{origin.port}/")
     assert (url.hostname, url.port) == (name, origin.port)
     assert name.encode("idna").decode() == name and len(name) <= 253
-    assert not re.fullmatch(r"((\d+|0x[\da-f]*)\.?){1,4}", name), "a resolver would take this for an address"
+    assert not re.fullmatch(r"((\d+|0x[\da-f]*)\.){1,4}", f"{name}."), "a resolver would take this for an address"
     assert normalize(name) == normalize(f"{name.upper()}.") == name
 
 

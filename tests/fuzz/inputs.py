@@ -10,9 +10,10 @@ import tarfile
 import time
 
 ROW, FIELD, REPEAT = b"\x1e", b"\x1f", b"\x1d"
-MARKS = [ROW, FIELD, REPEAT + b"d", REPEAT + b"h", REPEAT]
+MARKS = [ROW, FIELD]
 
 _REPEATED = re.compile(rb"\x1d([a-r])([^\x1d]+)\x1d")
+_TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*"|\w+|\[[^][]*\]|\{[^{}]*\}')
 
 
 def join(*rows):
@@ -41,8 +42,20 @@ def stretch(data, room):
     return _REPEATED.sub(write_out, data)
 
 
-def choose(options, field):
-    return options[sum(field) % len(options)]
+def reshape(data, words, dice):
+    """The mutations that changing bytes seldom makes: repeating a part, and swapping a whole value for another."""
+    tokens = list(_TOKEN.finditer(data))
+    power = REPEAT + bytes([dice.choice(b"bcdefghijklmnopqr")])
+    match dice.randrange(8):
+        case 0:
+            return _REPEATED.sub(lambda repeated: power + repeated[2] + REPEAT, data)
+        case 1:
+            at = dice.randint(0, len(data))
+            return data[:at] + power + dice.choice([*words, data[at : at + dice.randint(1, 8)]]) + REPEAT + data[at:]
+        case _ if tokens:
+            old = dice.choice(tokens)
+            return data[: old.start()] + dice.choice([dice.choice(words), dice.choice(tokens)[0]]) + data[old.end() :]
+    return data
 
 
 def text_of(field):

@@ -115,7 +115,19 @@ SEEDS = [
 ]
 WORDS = [
     *MARKS,
-    *(b"../", b"./", b"/", b"\\", b"C:/", b"SKILL.md", b".git", b"\xcc\x81", b"\x7fELF", b"PK\x06\x06", b"PK\x06\x07"),
+    *(
+        b"../",
+        b"./",
+        b"/",
+        b"\\",
+        b"C:/",
+        b"SKILL.md",
+        b".git",
+        b"\xcc\x81\xcc\x96",
+        b"\x7fELF",
+        b"PK\x06\x06",
+        b"PK\x06\x07",
+    ),
     *(b"10 size=9\n", b"11 size=-1\n", b"14 linkpath=.\n", b"21 hdrcharset=BINARY\n", b"22 GNU.sparse.map=0,1\n"),
     *(b"21 GNU.sparse.size=1\n", b"22 GNU.sparse.major=1\n22 GNU.sparse.minor=0\n"),
 ]
