@@ -120,6 +120,13 @@ def test_yaml_bombs_are_refused_by_name(extra, code):
     assert refused({"SKILL.md": manifest(extra=extra)}).code == code
 
 
+def test_keys_inside_keys_do_not_grow_exponentially():
+    extra = "? " + "{? " * 22 + "'key'" + ": a}" * 22 + "\n: b\nauthor: {{ name }}\n"
+    fields = read_manifest(manifest(extra=extra).encode(), "SKILL.md").fields
+    assert max(map(len, fields)) < len(extra)
+    assert fields["author"] == {"{name: }": ""}
+
+
 def test_a_modest_alias_works():
     assert read({"SKILL.md": "---\nname: &n demo\ndescription: *n\n---\n"}).description == "demo"
 

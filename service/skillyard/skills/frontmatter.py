@@ -68,7 +68,7 @@ def read_manifest(content: bytes, path: str) -> Manifest:
     fields: dict[str, Value] = {}
     lines: dict[str, int] = {}
     for key, value in pairs:
-        name, line = str(_value(key)), key.start_mark.line + 1
+        name, line = _flat(_value(key)), key.start_mark.line + 1
         if name in fields:
             message = f"Line {line}: '{shown(name)}' is given twice; the later one counts."
             warnings.append(Notice(code="duplicate_key", path=path, message=message))
@@ -228,9 +228,16 @@ def _parses(field: str, *, as_text: bool) -> bool:
 
 def _value(node: yaml.Node) -> Value:
     if isinstance(node, yaml.MappingNode):
-        return {str(_value(key)): _value(value) for key, value in node.value}
+        return {_flat(_value(key)): _value(value) for key, value in node.value}
     if isinstance(node, yaml.SequenceNode):
         return [_value(item) for item in node.value]
     # YAML's escapes can spell NUL and halves of surrogate pairs, which JSON and PostgreSQL cannot hold.
     text: str = node.value
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\0", "\ufffd")
+
+
+def _flat(key: Value) -> str:
+    """A key may be a collection, as in a template's `{{ name }}`. `str` would double its escapes at every level."""
+    if isinstance(key, dict):
+        return "{" + ", ".join(f"{inner}: {_flat(value)}" for inner, value in key.items()) + "}"
+    return "[" + ", ".join(map(_flat, key)) + "]" if isinstance(key, list) else key
