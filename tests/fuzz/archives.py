@@ -26,7 +26,8 @@ from skillyard.sessions.history import prompts
 from skillyard.sessions.summary import FORMAT
 from skillyard.storage.digests import digest_of
 from skillyard.storage.tree_format import EMPTY, HEADER
-from tests.fuzz.inputs import MARKS, join, repeat, split, stretch, tar_member, text_of, with_tar_checksums, within
+from tests.fuzz.inputs import MARKS, join, repeat, split, stretch, text_of, with_tar_checksums, within
+from tests.rigs.packages import tar_member
 
 LIMITS = tar.Limits(total_bytes=400_000, document_bytes=100_000)
 

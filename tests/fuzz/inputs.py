@@ -62,13 +62,6 @@ def text_of(field):
     return field.decode(errors="surrogateescape")
 
 
-def tar_member(name, content=b"", kind=tarfile.REGTYPE, link="", mode=0o644):
-    """Of any kind, so that the content can also be that of an extended header."""
-    header = tarfile.TarInfo(name)
-    header.type, header.size, header.linkname, header.mode = kind, len(content), link, mode
-    return header.tobuf(tarfile.GNU_FORMAT) + content + bytes(-len(content) % tarfile.BLOCKSIZE)
-
-
 def with_tar_checksums(data):
     blocks = [bytearray(data[at : at + tarfile.BLOCKSIZE]) for at in range(0, len(data), tarfile.BLOCKSIZE)]
     for block in blocks:

@@ -15,8 +15,8 @@ from skillyard.skills.folders import read_skill, write_skill
 from skillyard.skills.intake import File, Link
 from skillyard.skills.package import Part, read_package
 from skillyard.skills.settings import SkillSettings
-from tests.fuzz.inputs import MARKS, join, repeat, split, stretch, tar_member, text_of, with_tar_checksums, within
-from tests.rigs.packages import Symlink, manifest, zipped
+from tests.fuzz.inputs import MARKS, join, repeat, split, stretch, text_of, with_tar_checksums, within
+from tests.rigs.packages import Symlink, manifest, tar_member, zipped
 
 LIMITS = SkillSettings(skill_max_files=20, skill_max_file_bytes=20_000, skill_max_unpacked_bytes=50_000)
 METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]

@@ -15,6 +15,7 @@ from skillyard.sessions.events import ResponseStarted, WorkspaceOpened
 from skillyard.storage import tree_format
 from skillyard.storage.digests import digest_of
 from skillyard.storage.tree_format import Entry
+from tests.rigs.packages import pax_header, tar_member
 from tests.rigs.story import members, tar_of
 
 
@@ -126,6 +127,21 @@ def test_a_header_that_claims_gigabytes_is_not_loaded(check):
     header.type, header.size = tarfile.XHDTYPE, 4 << 30
     with pytest.raises(InvalidRequest, match="not a whole tar file"):
         check(header.tobuf(tarfile.USTAR_FORMAT) + bytes(4096))
+
+
+@pytest.mark.parametrize(
+    "header", [pax_header({"comment": "1" * 20_000}), tar_member("x", b"2 " * 5000 + b"=", tarfile.XHDTYPE)], ids=len
+)
+def test_a_header_that_would_take_quadratic_time_is_not_parsed(check, header):
+    with pytest.raises(InvalidRequest, match="extended header"):
+        check(header + tar_of(layout.documents(Record())))
+
+
+def test_a_negative_size_makes_no_room_for_larger_logs(tmp_path):
+    credit = pax_header({"GNU.sparse.realsize": "-1000000"}) + tar_member("transcript.md")
+    source = io.BufferedReader(io.BytesIO(credit + tar_member("events.jsonl", bytes(5000))))
+    with pytest.raises(InvalidRequest, match="negative"):
+        tar.unpack(source, tmp_path, tar.Limits(document_bytes=1000))
 
 
 def test_a_few_trees_that_name_billions_of_paths_are_a_fault(check):

@@ -65,6 +65,19 @@ def tarred(files, *, mode="w:gz", mtime=0):
     return buffer.getvalue()
 
 
+def tar_member(name, content=b"", kind=tarfile.REGTYPE, link="", mode=0o644):
+    """Of any kind, so that the content can also be that of an extended header."""
+    header = tarfile.TarInfo(name)
+    header.type, header.size, header.linkname, header.mode = kind, len(content), link, mode
+    return header.tobuf(tarfile.GNU_FORMAT) + content + bytes(-len(content) % tarfile.BLOCKSIZE)
+
+
+def pax_header(records, kind=tarfile.XHDTYPE):
+    """The extended header that would come before a member, or with `XGLTYPE` before them all."""
+    header = tarfile.TarInfo.create_pax_global_header(records)
+    return tar_member("header", header[tarfile.BLOCKSIZE :].rstrip(b"\0"), kind)
+
+
 def unzipped(content):
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         return {name: archive.read(name) for name in archive.namelist()}

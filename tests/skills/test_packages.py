@@ -1,6 +1,8 @@
+import contextlib
 import gzip
 import struct
 import tarfile
+import time
 import unicodedata
 import zipfile
 
@@ -9,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skillyard.errors import SkillyardError
-from tests.rigs.packages import Symlink, digest, manifest, read, refused, tarred, under, zipped
+from skillyard.skills.paths import composed
+from tests.rigs.packages import Symlink, digest, manifest, pax_header, read, refused, tar_member, tarred, under, zipped
 
 SKILL = {"SKILL.md": manifest(), "scripts/run.py": "#!/usr/bin/env python3\nprint(1)\n", "café.txt": ""}
 METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
@@ -193,6 +196,51 @@ def test_debris_and_padding_in_a_tar_count_towards_the_limit():
     limits = {"skill_max_unpacked_bytes": 1000, "skill_max_files": 5}
     assert refused(tarred(SKILL | {".git/pack": bytes(1 << 20)}), **limits).code == "skill_unpacked_too_large"
     assert refused(gzip.compress(tarred(SKILL, mode="w") + bytes(1 << 20)), **limits).code == "skill_unpacked_too_large"
+
+
+SPARSE = pax_header({"GNU.sparse.major": "1", "GNU.sparse.minor": "0"})
+COSTLY_HEADERS = {
+    "digits": (pax_header({"comment": "1" * 20_000}), "a number that is too long"),
+    "overlapping records": (tar_member("x", b"2 " * 5000 + b"=", tarfile.XHDTYPE), "extended header is broken"),
+    "after a NUL": (tar_member("x", b"6 a=b\n\0" + b"1 hdrcharset=" * 99, tarfile.XHDTYPE), "header is broken"),
+    "global records": (pax_header({f"k{n}": "" for n in range(300)}, tarfile.XGLTYPE) * 2, "global headers"),
+    "sparse map": (SPARSE + tar_member(".git/a", b"9999999\n" + b"1234567\n" * 200_000), "a header is too long"),
+}
+
+
+@pytest.mark.parametrize("case", COSTLY_HEADERS)
+def test_a_tar_header_that_would_cost_far_more_than_its_size_is_refused(case):
+    header, cause = COSTLY_HEADERS[case]
+    error = refused(gzip.compress(header + tarred(SKILL, mode="w")))
+    assert error.code == "invalid_archive" and cause in error.message
+
+
+def test_the_extended_headers_and_padding_of_real_tools_are_read():
+    commit = pax_header({"comment": "1" * 40}, tarfile.XGLTYPE)
+    attributes = pax_header({"mtime": "1767225600.5", "SCHILY.xattr.com.apple.ResourceFork": "\0=\n1 " * 40_000})
+    files = {"SKILL.md": manifest(), "1" * 255: ""}
+    assert digest(commit + attributes + tarred(files, mode="w") + bytes(1 << 20)) == digest(files)
+
+
+MARKS = "a" + "\u0301\u0316" * 60_000
+
+
+@pytest.mark.parametrize(
+    "files",
+    [{f".git/{MARKS}": ""}, {"SKILL.md": manifest(body=MARKS)}, {"a": Symlink(MARKS)}],
+    ids=["path", "body", "link"],
+)
+def test_a_long_run_of_combining_marks_takes_no_quadratic_time(files):
+    upload, start = tarred(SKILL | files), time.process_time()
+    with contextlib.suppress(SkillyardError):
+        read(upload)
+    assert time.process_time() - start < 3
+
+
+@seeded
+@given(st.text("ae<K/.é\u0301\u0316\u0338\u1100\u1161\u11a8\u212a\u0b47\u0b3e"))
+def test_composing_in_pieces_gives_nfc(text):
+    assert composed(text) == unicodedata.normalize("NFC", text)
 
 
 def test_several_faults_are_reported_at_once():

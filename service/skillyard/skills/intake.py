@@ -1,6 +1,5 @@
 """Gathers an upload's files within the limits, and every fault met on the way."""
 
-import unicodedata
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
@@ -51,7 +50,7 @@ class Intake:
 
     def add_link(self, name: str, target: str) -> None:
         if path := self._admit(name):
-            self.members[path] = Link(unicodedata.normalize("NFC", target))
+            self.members[path] = Link(paths.composed(target))
 
     def add_special(self, name: str) -> None:
         if path := self._admit(name):

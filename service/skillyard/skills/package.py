@@ -175,7 +175,7 @@ def _read_manifest(members: Mapping[str, Member], name: str, shown_as: str, inta
 
 def _identify(manifest: Manifest, folder: str, path: str, intake: Intake) -> tuple[str, str]:
     name, description = manifest.fields.get("name") or folder, manifest.fields.get("description")
-    name = unicodedata.normalize("NFC", " ".join(name.split())) if isinstance(name, str) else ""
+    name = paths.composed(" ".join(name.split())) if isinstance(name, str) else ""
     description = description.strip() if isinstance(description, str) else ""
     if not name or len(name) > MAX_NAME or any(unicodedata.category(character) == "Cc" for character in name):
         intake.fault(

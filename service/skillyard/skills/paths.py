@@ -13,6 +13,8 @@ _MAX_LINK_HOPS = 16
 _DEBRIS = frozenset({"__MACOSX", ".DS_Store", "Icon\r", "Thumbs.db", ".git", "__pycache__"})
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+# Composing never joins a character to a later one that is ASCII, and no name or target has a longer run than this.
+_COMPOSABLE = re.compile(r"[\x00-\x7f]?[^\x00-\x7f]{1,2048}")
 
 
 def is_debris(name: str) -> bool:
@@ -23,9 +25,14 @@ def is_manifest(path: str) -> bool:
     return path.rpartition("/")[2].lower() == "skill.md"
 
 
+def composed(text: str) -> str:
+    """In NFC, a piece at a time: `unicodedata` takes quadratic time to sort a run of combining marks."""
+    return _COMPOSABLE.sub(lambda piece: unicodedata.normalize("NFC", piece[0]), text)
+
+
 def normalize(raw: str) -> str | None:
     """The path in its one spelling, or None for what is left out: debris, and the package's own top."""
-    text = unicodedata.normalize("NFC", raw.replace("\\", "/"))
+    text = composed(raw.replace("\\", "/"))
     names = [name for name in text.split("/") if name not in ("", ".")]
     if _ABSOLUTE.match(text) or ".." in names:
         raise InvalidRequest(

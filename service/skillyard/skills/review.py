@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from urllib.parse import unquote
@@ -11,7 +10,7 @@ from skillyard.notices import Notice
 from skillyard.skills import names
 from skillyard.skills.frontmatter import Manifest
 from skillyard.skills.intake import File, Member
-from skillyard.skills.paths import shown
+from skillyard.skills.paths import composed, shown
 
 MAX_DESCRIPTION = 1024
 MAX_COMPATIBILITY = 500
@@ -77,7 +76,7 @@ def _windows_scripts(members: Mapping[str, Member]) -> Iterator[Notice]:
 
 
 def _missing_files(body: str, members: Mapping[str, Member]) -> Iterator[Notice]:
-    body = unicodedata.normalize("NFC", body)
+    body = composed(body)
     named = {posixpath.normpath(unquote(target)) for target in _LINK.findall(_CODE.sub("", body))}
     # A path in prose or code often means the user's files, so it counts only if the upload may have lost folders.
     if not any("/" in path for path in members):

@@ -2,17 +2,16 @@
 
 import gzip
 import io
-import shutil
 import tarfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, cast
 
 from msgspec import Struct
 
 from skillyard.errors import TooLarge
 from skillyard.portability.archive.layout import BLOB, BLOBS, DOCUMENT, Contents, blob_name, fault
+from skillyard.skills.archives import TarStream
 
 _CHUNK_BYTES = 1 << 20
 _MAX_ENTRIES = 2_000_000
@@ -59,10 +58,10 @@ def unpack(source: io.BufferedReader, root: Path, limits: Limits, *, blobs: bool
                         f"The archive's logs and transcript are over {limits.document_bytes:,} bytes.",
                         code="archive_log_too_large",
                     )
-                documents[name] = b"".join(iter(lambda: content.read(_CHUNK_BYTES), b""))  # noqa: B023
+                documents[name] = b"".join(content)
             elif blobs:
                 with (root / name).open("xb") as file:
-                    shutil.copyfileobj(content, file, _CHUNK_BYTES)
+                    file.writelines(content)
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, IndexError, RecursionError) as error:
         raise fault(
             f"it is not a whole tar file ({str(error).splitlines()[0] if str(error) else 'cut short'})"
@@ -70,52 +69,22 @@ def unpack(source: io.BufferedReader, root: Path, limits: Limits, *, blobs: bool
     return Contents(documents, root)
 
 
-def _files(source: io.BufferedReader, limits: Limits) -> Iterator[tuple[str, int, IO[bytes]]]:
+def _files(source: io.BufferedReader, limits: Limits) -> Iterator[tuple[str, int, Iterator[bytes]]]:
     """The members that the format knows. One wrapping folder is allowed, as `tar cf a.tar folder` makes."""
-    stream = gzip.GzipFile(fileobj=source) if source.peek(2).startswith(b"\x1f\x8b") else source
-    with tarfile.open(fileobj=cast(IO[bytes], _Forward(stream, limits.total_bytes)), mode="r:") as tar:
-        for _ in range(_MAX_ENTRIES):
-            if (found := tar.next()) is None:
-                return
-            tar.members.clear()  # type: ignore[attr-defined]
-            if found.isdir():
-                continue
-            if not found.isreg() or found.issparse():
-                raise fault(f"{found.name!r} is not a plain file")
-            path = found.name.removeprefix("./")
-            for name in (path, path.partition("/")[2]):
-                if DOCUMENT.fullmatch(name) or BLOB.fullmatch(name):
-                    yield name, found.size, cast(IO[bytes], tar.extractfile(found))
-                    break
-    raise TooLarge(f"The archive has over {_MAX_ENTRIES:,} entries.", code="archive_too_many_entries")
-
-
-class _Forward:
-    """What tarfile reads from. It would otherwise load an extended header of any size that the stream claims."""
-
-    def __init__(self, stream: io.BufferedIOBase, limit: int) -> None:
-        self._stream = stream
-        self._limit = limit
-        self._position = 0
-
-    def tell(self) -> int:
-        return self._position
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, position: int) -> int:
-        if position < self._position:
-            raise tarfile.ReadError("a header points backwards")
-        while self._position < position and self.read(min(position - self._position, _CHUNK_BYTES)):
-            pass
-        return self._position
-
-    def read(self, size: int) -> bytes:
-        if not 0 <= size <= _CHUNK_BYTES:
-            raise tarfile.ReadError("a header is too long")
-        data = self._stream.read(size)
-        self._position += len(data)
-        if self._position > self._limit:
-            raise TooLarge(f"The archive unpacks to over {self._limit:,} bytes.", code="archive_too_large")
-        return data
+    stream = TarStream(
+        gzip.GzipFile(fileobj=source) if source.peek(2).startswith(b"\x1f\x8b") else source,
+        limits.total_bytes,
+        lambda: TooLarge(f"The archive unpacks to over {limits.total_bytes:,} bytes.", code="archive_too_large"),
+    )
+    for count, found in enumerate(stream.members(), 1):
+        if count > _MAX_ENTRIES:
+            raise TooLarge(f"The archive has over {_MAX_ENTRIES:,} entries.", code="archive_too_many_entries")
+        if found.isdir():
+            continue
+        if not found.isreg() or found.issparse():
+            raise fault(f"{found.name!r} is not a plain file")
+        path = found.name.removeprefix("./")
+        for name in (path, path.partition("/")[2]):
+            if DOCUMENT.fullmatch(name) or BLOB.fullmatch(name):
+                yield name, found.size, stream.content(found, found.size)
+                break
