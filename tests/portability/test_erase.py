@@ -9,7 +9,7 @@ from skillyard.storage.digests import digest_of
 from tests.rigs.model_server import HOSTED_SHELL, Gate, say, shell, stall
 from tests.rigs.responses import files_holding
 from tests.rigs.service import eventually
-from tests.rigs.story import acting, export, members, publish, respond, skill_zip
+from tests.rigs.story import acting, export, members, publish, respond, stamper
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_an_unstored_run_leaves_no_prompt_on_the_server(server, api, model_serve
 
 
 def test_after_an_erase_no_prompt_file_skill_or_output_is_anywhere(server, api, model_server, marker):
-    source = {"type": "base64", "data": base64.b64encode(skill_zip("own", marker)).decode()}
+    source = {"type": "base64", "data": base64.b64encode(stamper("own", marker)).decode()}
     environment = {
         "file_ids": [upload(api, f"word\n{marker}\n")],
         "skills": [{"type": "inline", "name": "own", "description": marker, "source": source}],

@@ -11,7 +11,7 @@ from skillyard.models.protocols.wire import Target
 from skillyard.sessions.events import ModelCalled
 from tests.rigs.model_server import APIS, shell
 from tests.rigs.scripted.requests import Request
-from tests.rigs.story import FACT, SALES, acting, export, members, publish, respond, skill_zip, tell_story
+from tests.rigs.story import FACT, SALES, acting, export, members, publish, respond, stamper, tell_story
 
 
 def blobs(archive):
@@ -53,7 +53,7 @@ def test_a_reader_written_from_the_specification_can_check_an_archive(story):
 
 def test_inline_and_deleted_skills_are_exported(api, model_server):
     registered = publish(api, "gone", "from the registry")
-    source = {"type": "base64", "data": base64.b64encode(skill_zip("sent", "sent inline")).decode()}
+    source = {"type": "base64", "data": base64.b64encode(stamper("sent", "sent inline")).decode()}
     skills = [
         {"type": "skill_reference", "skill_id": registered["id"]},
         {"type": "inline", "name": "sent", "description": "Sent along.", "source": source},

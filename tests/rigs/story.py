@@ -2,13 +2,14 @@
 
 import io
 import tarfile
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import ZIP_STORED
 
 import pytest
 
 from tests.rigs.model_server import HOSTED_SHELL, say, shell, think
+from tests.rigs.packages import skill_files, zipped
 
 FACT = "The vault code is 4711."
 SALES = b"region,amount\nnorth,10\nsouth,32\n"
@@ -16,16 +17,14 @@ TOTAL = "python3 -c \"import sqlite3; print(sqlite3.connect('workspace.db').exec
 STAMP = "/skills/stamper/stamp.sh"
 
 
-def skill_zip(name="stamper", word="stamped"):
-    package = io.BytesIO()
-    with zipfile.ZipFile(package, "w") as archive:
-        archive.writestr(f"{name}/SKILL.md", f"---\nname: {name}\ndescription: Stamps things.\n---\nRun stamp.sh.\n")
-        archive.writestr(f"{name}/stamp.sh", f'#!/bin/sh\necho "{word} $1"\n')
-    return package.getvalue()
+def stamper(name="stamper", word="stamped"):
+    """Not compressed, so that a search for `word` would find a copy of the zip."""
+    script = {"stamp.sh": f'#!/bin/sh\necho "{word} $1"\n'}
+    return zipped(skill_files(name, script, description="Stamps things.", body="Run stamp.sh.\n"), method=ZIP_STORED)
 
 
 def publish(api, name="stamper", word="stamped"):
-    return api.post("/skills?upsert=true", files={"files": ("skill.zip", skill_zip(name, word))})
+    return api.post("/skills?upsert=true", files={"files": ("skill.zip", stamper(name, word))})
 
 
 def acting(model_server, *turns, **options):
