@@ -1,3 +1,4 @@
+import calendar
 import csv
 import io
 import json
@@ -43,6 +44,22 @@ def test_one_value_that_would_not_survive_keeps_its_column_text(cell):
 )
 def test_values_that_do_not_agree_stay_text(cells):
     assert column(*cells)[0] == list(cells)
+
+
+@pytest.mark.parametrize(
+    "cell", ["2026-02-31", "2026-04-31", "2026-02-29", "1900-02-29", "2026-03-25 25:00", "2026-03-25T10:61:00Z"]
+)
+def test_an_iso_date_that_no_calendar_or_clock_has_keeps_its_column_text(cell):
+    values, table = column("2026-03-25", cell)
+    assert (values, table.types[1]) == (["2026-03-25", cell], "TEXT")
+    assert "line 3" in table.warnings["dates_as_text"]
+
+
+def test_every_real_iso_date_is_a_date():
+    days = [str(date.fromordinal(date(2024, 1, 1).toordinal() + n)) for n in range(366)]
+    leap_days = [f"{year}-02-29" for year in range(1600, 2401) if calendar.isleap(year)]
+    assert column(*days, *leap_days)[1].types[1] == "date"
+    assert column("2016-12-31T23:59:60Z", "2026-03-25 24:00", "2026-03-25T00:00:00.5+05:45")[1].types[1] == "datetime"
 
 
 def test_billions_are_not_taken_for_addresses():

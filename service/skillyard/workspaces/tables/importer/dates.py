@@ -6,9 +6,13 @@ from functools import lru_cache
 
 from skillyard.workspaces.tables.records import DateOrder
 
-_ISO_DAY = r"[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])"
-_ZONE = r"(?:Z|[-+][0-9]{2}(?::?[0-9]{2})?)"
-_ISO = rf"{_ISO_DAY}(?:[T ][0-9]{{2}}:[0-9]{{2}}(?::[0-9]{{2}}(?:\.[0-9]+)?)?{_ZONE}?)?"
+_IN_EVERY_YEAR = r"(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31"
+_LEAP_YEAR = r"[0-9]{2}(?:0[48]|[2468][048]|[13579][26])|(?:[02468][048]|[13579][26])00"
+_ISO_DAY = rf"(?:[0-9]{{4}}-(?:{_IN_EVERY_YEAR})|(?:{_LEAP_YEAR})-02-29)"
+# ISO 8601 has leap seconds, and 24:00 for the end of a day.
+_ISO_TIME = r"(?:(?:[01][0-9]|2[0-3]):[0-5][0-9](?::(?:[0-5][0-9]|60)(?:\.[0-9]+)?)?|24:00(?::00(?:\.0+)?)?)"
+_ZONE = r"(?:Z|[-+](?:[01][0-9]|2[0-3])(?::?[0-5][0-9])?)"
+_ISO = rf"{_ISO_DAY}(?:[T ]{_ISO_TIME}{_ZONE}?)?"
 
 # Matches a whole column at once, with a newline after every cell.
 ISO_DATES = re.compile(rf"(?:(?:{_ISO})?\n)*+")
