@@ -91,7 +91,8 @@ def read(content, root, limits):
 
 
 def check_usable(record):
-    """What verifies can be shown, converted and continued, from any of its heads."""
+    """What verifies can be stored, and shown, converted and continued from any of its heads."""
+    assert not any("\0" in f"{each.type}{each.agent}" for each in record.events), "PostgreSQL could not store this"
     for branch in map(record.up_to, heads(record.events)):
         list(prompts(branch.facts()))
         branch.workspace_only()

@@ -1,10 +1,13 @@
+import contextlib
 import gzip
 import io
 import json
 import random
+import sys
 import tarfile
 
 import pytest
+from msgspec import Raw
 
 from skillyard.errors import InvalidRequest, SkillyardError, TooLarge
 from skillyard.journal.events import seal
@@ -33,9 +36,9 @@ def files(story):
     return members(story.archive)
 
 
-def forged(body, *blobs):
+def forged(body, *blobs, type="note", **header):
     """An archive whose chain and manifest are sound, around any body."""
-    event = seal(None, getattr(body, "kind", "note"), body)
+    event = seal(None, getattr(body, "kind", type), body, **header)
     log = layout.lines([event])
     listed = {
         name: {"digest": digest_of(c), "bytes": len(c)} for name, c in (("events.jsonl", log), ("transcript.md", b""))
@@ -162,6 +165,9 @@ def test_a_few_trees_that_name_billions_of_paths_are_a_fault(check):
         (forged({"topic": "t", "text": "x", "blobs": ["../../x"]}), "must hold digests"),
         (forged({"topic": 1}), "cannot be read"),
         (forged(ResponseStarted(response_id="r", created_at=10**30, model="m", request={})), "created_at"),
+        (forged({}, type="a\0"), "NUL"),
+        (forged({}, type="a", agent="/root\0"), "NUL"),
+        (forged({}, type="a", time="2026-01-01\x0000:00:00Z"), "NUL"),
         (b"", "not a whole tar"),
         (b"PK\x03\x04" + bytes(range(256)) * 4, "not a whole tar"),
     ],
@@ -170,6 +176,14 @@ def test_a_few_trees_that_name_billions_of_paths_are_a_fault(check):
 def test_a_sound_chain_around_nonsense_is_a_fault(check, archive, fault):
     with pytest.raises(InvalidRequest, match=fault):
         check(archive)
+
+
+def test_a_body_of_any_depth_verifies_or_is_a_fault(tmp_path):
+    """The depth that one reading just survives is too much for the next, which starts further down the stack."""
+    for depth in range(sys.getrecursionlimit() - 200, sys.getrecursionlimit()):
+        body = Raw(b'{"a":' + b"[" * depth + b"]" * depth + b"}")
+        with contextlib.suppress(InvalidRequest):
+            read_record(layout.Contents(members(forged(body, type="later.kind")), tmp_path))
 
 
 def test_an_empty_record_verifies(check):

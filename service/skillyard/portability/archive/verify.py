@@ -147,6 +147,9 @@ def _log(name: str, content: bytes, *, excerpt: bool) -> list[Event]:
         try:
             log.append(event := decode(line.decode()))
             datetime.fromisoformat(event.time)
+            # These are stored as text, and PostgreSQL's cannot hold a NUL.
+            if "\0" in f"{event.type}{event.agent}{event.time}":
+                raise ValueError("its type, agent or time holds a NUL character")
         except (ValueError, RecursionError) as error:
             raise fault(f"{name}, line {number}: {error}") from None
     if found := first_fault(log, outside=log[0].parent if excerpt and log else None):
@@ -162,7 +165,10 @@ def _check_bodies(record: Record) -> None:
                 _check_body(body)
         except (ValueError, RecursionError, SkillyardError) as error:
             raise fault(f"in {EVENTS}, event {number} ({event.type}) cannot be read: {error}") from None
-    History(record.facts())
+    try:
+        History(record.facts())
+    except RecursionError:
+        raise fault(f"in {EVENTS}, an event is nested too deep") from None
 
 
 def _check_body(body: events.Body) -> None:
