@@ -22,7 +22,8 @@ TARGETS = {
     "codec": [],
     "hosts": ["idna"],
 }
-BOUNDS = ["-max_len=8192", "-timeout=10", "-rss_limit_mb=1024"]
+# For libFuzzer: the bounds of one input, and a preference for mutating the quick ones.
+FLAGS = ["-max_len=8192", "-timeout=10", "-rss_limit_mb=1024", "-entropic_scale_per_exec_time=1"]
 
 
 def main():
@@ -57,10 +58,9 @@ def campaign(name, options):
     log = options.folder / name / "log"
     log.parent.mkdir(parents=True, exist_ok=True)
     flags = [f"--{flag}={getattr(options, flag)}" for flag in ("seconds", "runs", "seed", "folder")]
+    command = [sys.executable, "-m", "tests.fuzz", name, "--here", *flags]
     with log.open("wb") as output:
-        ended = subprocess.run(
-            [sys.executable, "-m", "tests.fuzz", name, "--here", *flags], stdout=output, stderr=output
-        )
+        ended = subprocess.run(command, stdout=output, stderr=output)
     text = log.read_text(errors="replace")
     if ended.returncode:
         print(*text.splitlines()[-50:], sep="\n")
@@ -93,13 +93,8 @@ def fuzz(name, options):
     for number, seed in enumerate(target.SEEDS):
         (corpus / f"seed-{number}").write_bytes(seed)
     words.write_text("".join('"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in target.WORDS))
-    flags = [f"-max_total_time={options.seconds}", f"-runs={options.runs}", f"-seed={options.seed}", *BOUNDS]
-    flags += [
-        f"-dict={words}",
-        f"-artifact_prefix={folder}/",
-        "-entropic_scale_per_exec_time=1",
-        "-print_final_stats=1",
-    ]
+    flags = [f"-max_total_time={options.seconds}", f"-runs={options.runs}", f"-seed={options.seed}"]
+    flags += [f"-dict={words}", f"-artifact_prefix={folder}/", *FLAGS]
     atheris.Setup([name, str(corpus), *flags], lambda data: target.check(data) and None, custom_mutator=mutate)
     atheris.Fuzz()
 
