@@ -11,11 +11,12 @@ from skillyard.journal.events import Event, seal
 from skillyard.journal.schema import events as table
 from skillyard.paging import Page, PageRequest, unknown_cursor
 from skillyard.storage.catalog import serialize
+from skillyard.storage.prepared import Prepared
 
 _IN_LOG = (table.c.project == sa.bindparam("in_project")) & (table.c.log == sa.bindparam("in_log"))
-_LAST = sa.select(table.c.position, table.c.id).where(_IN_LOG).order_by(table.c.position.desc()).limit(1)
+_LAST = Prepared(sa.select(table.c.position, table.c.id).where(_IN_LOG).order_by(table.c.position.desc()).limit(1))
 _POSITION = sa.select(table.c.position).where(_IN_LOG, table.c.id == sa.bindparam("event"))
-_INSERT = sa.insert(table)
+_INSERT = Prepared(sa.insert(table))
 
 
 def append(db: sa.Connection, project: str, log: str, events: Sequence[Event]) -> None:
@@ -74,8 +75,7 @@ def get(db: sa.Connection, project: str, log: str, id: str) -> Event | None:
 
 
 def count(db: sa.Connection, project: str, log: str) -> int:
-    last = db.execute(_LAST, _bind(project, log)).first()
-    return 0 if last is None else int(last.position)
+    return _end(db, project, log)[0]
 
 
 def erase_bodies(db: sa.Connection, project: str, log: str, ids: Collection[str]) -> None:
@@ -96,8 +96,12 @@ def _bind(project: str, log: str) -> dict[str, str]:
 
 def _lock_end(db: sa.Connection, project: str, log: str) -> tuple[int, str | None]:
     serialize(db, f"log:{log}")
-    last = db.execute(_LAST, _bind(project, log)).first()
-    return (0, None) if last is None else (last.position, last.id)
+    return _end(db, project, log)
+
+
+def _end(db: sa.Connection, project: str, log: str) -> tuple[int, str | None]:
+    position, id = _LAST.first(db, _bind(project, log)) or (0, None)
+    return position, id
 
 
 def _insert(db: sa.Connection, project: str, log: str, events: Sequence[Event], last: int) -> None:
@@ -106,7 +110,7 @@ def _insert(db: sa.Connection, project: str, log: str, events: Sequence[Event], 
         | {"project": project, "log": log, "position": position, "body": None if event.erased else bytes(event.body)}
         for position, event in enumerate(events, last + 1)
     ]
-    db.execute(_INSERT, rows)
+    _INSERT.run_each(db, rows)
 
 
 def _event(row: sa.Row[*tuple[Any, ...]]) -> Event:

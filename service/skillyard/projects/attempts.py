@@ -5,9 +5,11 @@ import time
 import sqlalchemy as sa
 
 from skillyard.projects.schema import attempts
-from skillyard.storage.catalog import Catalog, insert
+from skillyard.storage.catalog import Catalog
+from skillyard.storage.prepared import insert_missing
 
 SECONDS = 24 * 3600
+_BEGIN = insert_missing(attempts)
 
 
 class Attempts:
@@ -19,7 +21,7 @@ class Attempts:
 
         def claim(db: sa.Connection) -> str | None:
             row = {"id": id, "request_digest": request_digest, "expires_at": int(time.time()) + SECONDS}
-            if db.scalar(insert(db, attempts).values(row).on_conflict_do_nothing().returning(attempts.c.id)):
+            if _BEGIN.run(db, row):
                 return None
             return db.scalar(sa.select(attempts.c.request_digest).where(attempts.c.id == id)) or request_digest
 

@@ -14,13 +14,15 @@ from skillyard.projects.callers import Caller
 from skillyard.runs.schema import claims
 from skillyard.runs.settings import RunSettings
 from skillyard.storage.catalog import Catalog, serialize
+from skillyard.storage.prepared import Prepared
 
 _KEY_SECONDS = 24 * 3600
 # The SDKs back off for at most 8 s, and obey a Retry-After of at most 120 s.
 _RETRY_SECONDS = 300
 _TAKEN_AT_ONCE = 20
 _UNFINISHED = claims.c.finished_at.is_(None)
-_FENCE = sa.update(claims).where(claims.c.id == sa.bindparam("run"), claims.c.epoch == sa.bindparam("held"))
+_HELD = sa.update(claims).where(claims.c.id == sa.bindparam("run"), claims.c.epoch == sa.bindparam("held"))
+_FENCE = Prepared(_HELD)
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -52,7 +54,7 @@ class Claim(Struct, frozen=True, kw_only=True):
     finished_at: float | None = None
 
     def fence(self, db: sa.Connection, **changes: Any) -> None:
-        if not db.execute(_FENCE, {"run": self.id, "held": self.epoch, "epoch": self.epoch, **changes}).rowcount:
+        if not _FENCE.run(db, {"run": self.id, "held": self.epoch, "epoch": self.epoch, **changes}):
             raise self.lost()
 
     def lost(self) -> Conflict:
@@ -98,7 +100,7 @@ class Claims:
         if held:
             until = time.time() + self._lease
             rows = [{"run": claim.id, "held": claim.epoch, "held_until": until} for claim in held]
-            await self._catalog.write(lambda db: db.execute(_FENCE.where(_UNFINISHED), rows))
+            await self._catalog.write(lambda db: db.execute(_HELD.where(_UNFINISHED), rows))
 
     async def hand_over(self, claim: Claim) -> None:
         await self._catalog.write(lambda db: claim.fence(db, held_until=0, epoch=claim.epoch + 1))

@@ -5,6 +5,7 @@ import pkgutil
 
 from litestar import Litestar, Router
 from litestar.di import Provide
+from litestar.routes import HTTPRoute
 from litestar.types import ASGIApp
 
 from skillyard.api import failures, routes, spec
@@ -41,6 +42,7 @@ def build_app(parts: Parts) -> ASGIApp:
         logging_config=None,
         openapi_config=None,  # Litestar's own pages load their assets from other hosts.
     )
+    _resolve_in_turn(app)
     return _traced(observed(app)) if settings.tracing else observed(app)
 
 
@@ -49,6 +51,13 @@ def _constant(part: object) -> Provide:
         return part
 
     return Provide(provide, use_cache=True)
+
+
+def _resolve_in_turn(app: Litestar) -> None:
+    """Litestar starts a task for each of a handler's dependencies, unless it is alone in its batch. Ours never wait."""
+    for route in app.routes:
+        for _, model in route.route_handler_map.values() if isinstance(route, HTTPRoute) else ():
+            model.dependency_batches = [{each} for batch in model.dependency_batches for each in batch]
 
 
 def _traced(app: ASGIApp) -> ASGIApp:

@@ -1,6 +1,7 @@
 """Start, serve, drain and stop."""
 
 import asyncio
+import gc
 import signal
 import socket
 import sys
@@ -91,6 +92,9 @@ async def _serve(configuration: Configuration) -> None:
             timeout_keep_alive=75,  # Longer than clients and load balancers keep a connection, so they close first.
         )
         server = _Server(config)
+        # All that exists now lasts. A full collection would otherwise walk it, and stop the event loop meanwhile.
+        gc.collect()
+        gc.freeze()
         parts.start_jobs()
         with _stop_signal() as stop:
             serving = asyncio.create_task(server.serve([listener]))

@@ -15,11 +15,13 @@ from skillyard.sessions.items import InputFile, InputImage, Message
 from skillyard.sessions.records import Session, StoredResponse
 from skillyard.sessions.schema import mentions, responses, sessions
 from skillyard.storage import refs
-from skillyard.storage.catalog import insert, serialize
+from skillyard.storage.catalog import serialize
+from skillyard.storage.prepared import Prepared, insert_missing
 
 _READ_AHEAD = 256
 _RUNNING = responses.c.status.in_(("queued", "in_progress"))
-_ADVANCE = sa.update(responses).where(responses.c.id == sa.bindparam("response"))
+_ADVANCE = Prepared(sa.update(responses).where(responses.c.id == sa.bindparam("response")))
+_MENTION = insert_missing(mentions)
 
 
 def create(
@@ -105,10 +107,9 @@ def index(db: sa.Connection, project: str, id: str, bodies: Sequence[Body]) -> N
     """Hold the bytes that these events name, and make the session findable by what they mention."""
     trees = [digest for body in bodies for digest in body.trees]
     refs.hold(db, project, id, trees=trees, blobs=[digest for body in bodies for digest in body.blobs])
-    if found := {mention for body in bodies for mention in _mentions(body)}:
-        rows = [{"kind": kind, "value": value, "session_id": id} for kind, value in found if _indexable(value)]
-        if rows:
-            db.execute(insert(db, mentions).on_conflict_do_nothing(), rows)
+    found = {mention for body in bodies for mention in _mentions(body)}
+    rows = [{"kind": kind, "value": value, "session_id": id} for kind, value in found if _indexable(value)]
+    _MENTION.run_each(db, rows)
 
 
 def _indexable(value: str | None) -> bool:
@@ -159,7 +160,7 @@ def add_response(db: sa.Connection, project: str, stored: StoredResponse) -> Non
 
 def advance(db: sa.Connection, id: str, response_id: str, head: str, status: Status) -> None:
     """A response that fails or is cancelled stays a side branch: its session does not go on from it."""
-    db.execute(_ADVANCE, {"response": response_id, "head": head, "status": status})
+    _ADVANCE.run(db, {"response": response_id, "head": head, "status": status})
     if status != "in_progress":
         touch(db, id, head if status in ("completed", "incomplete") else None)
 

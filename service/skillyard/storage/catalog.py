@@ -3,9 +3,11 @@
 import asyncio
 import hashlib
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -14,6 +16,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from skillyard.errors import InvalidRequest, SkillyardError, Unavailable
 
 T = TypeVar("T")
+_Connect = Callable[[], AbstractContextManager[sa.Connection]]
 
 metadata = sa.MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_name)s"})
 
@@ -21,6 +24,7 @@ _THREADS = 8
 _BUSY_SECONDS = 30
 _SQLITE_OUTAGES = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN}
 _POSTGRES_DEADLOCK = "40P01"
+_AFTER_COMMIT = "after_commit"
 
 
 class Catalog:
@@ -33,16 +37,18 @@ class Catalog:
     def __init__(self, url: str) -> None:
         self.embedded = url.startswith("sqlite")
         self.engine = _sqlite_engine(url) if self.embedded else _postgres_engine(url)
+        self._thread = threading.local()
+        self._kept: list[sa.Connection] = []
         self._readers = ThreadPoolExecutor(_THREADS, "catalog-read")
         # SQLite has one writer at a time. A queue is fairer and quicker than its busy handler's sleeps.
         self._writers = ThreadPoolExecutor(1 if self.embedded else _THREADS, "catalog-write")
 
     async def read(self, work: Callable[[sa.Connection], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._readers, self.transact, work, False)
+        return await asyncio.get_running_loop().run_in_executor(self._readers, self._in_turn, work, False)
 
     async def write(self, work: Callable[[sa.Connection], T]) -> T:
         """Run `work` in one transaction, which is durable when this returns."""
-        return await asyncio.get_running_loop().run_in_executor(self._writers, self.transact, work, True)
+        return await asyncio.get_running_loop().run_in_executor(self._writers, self._in_turn, work, True)
 
     async def row(self, query: sa.Executable) -> sa.Row[*tuple[Any, ...]] | None:
         return await self.read(lambda db: db.execute(query).first())
@@ -56,13 +62,24 @@ class Catalog:
 
     def transact(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
         """The blocking form of `read` and `write`, for code that is already in a thread."""
+        return self._transact(self.engine.connect, work, writes)
+
+    def _in_turn(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
+        return self._transact(self._own_connection if self.embedded else self.engine.connect, work, writes)
+
+    def _own_connection(self) -> AbstractContextManager[sa.Connection]:
+        """Each of our threads keeps one to SQLite, where the pool would take longer than most transactions."""
+        if not hasattr(self._thread, "db"):
+            self._thread.db = self.engine.connect()
+            self._kept.append(self._thread.db)
+        return nullcontext(self._thread.db)
+
+    def _transact(self, connect: _Connect, work: Callable[[sa.Connection], T], writes: bool) -> T:
         attempts = 3
         while True:
             try:
-                with self.engine.begin() as db:
-                    if self.embedded:
-                        _driver(db).execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-                    return work(db)
+                with connect() as db:
+                    return self._attempt(db, work, writes)
             except (sa.exc.DBAPIError, sqlite3.OperationalError) as error:
                 cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
                 attempts -= 1
@@ -71,6 +88,22 @@ class Catalog:
                 if explained := self._explain(error, cause):
                     raise explained from error
                 raise
+
+    def _attempt(self, db: sa.Connection, work: Callable[[sa.Connection], T], writes: bool) -> T:
+        callbacks: list[Callable[[], object]] = []
+        try:
+            with db.begin():
+                db.info[_AFTER_COMMIT] = callbacks
+                if self.embedded:
+                    driver(db).execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                result = work(db)
+        except BaseException:
+            if self.embedded:
+                driver(db).rollback()  # A COMMIT that fails can leave its transaction open.
+            raise
+        for callback in callbacks:
+            callback()
+        return result
 
     def _explain(self, error: Exception, cause: BaseException | None) -> SkillyardError | None:
         if self.embedded:
@@ -92,7 +125,7 @@ class Catalog:
     def _empty_wal(self) -> None:
         deadline = time.monotonic() + _BUSY_SECONDS
         with self.engine.connect() as db:
-            while _driver(db).execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            while driver(db).execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 if time.monotonic() > deadline:
                     raise Unavailable(
                         "Another process is holding the catalog open, so erased rows remain in its write-ahead log.",
@@ -103,6 +136,8 @@ class Catalog:
     def close(self) -> None:
         self._readers.shutdown()
         self._writers.shutdown()
+        for db in self._kept:
+            db.close()
         self.engine.dispose()
 
 
@@ -119,7 +154,12 @@ def serialize(db: sa.Connection, name: str, *, shared: bool = False) -> None:
         db.execute(sa.select(lock(sa.literal(key, sa.BigInteger))))
 
 
-def _driver(db: sa.Connection) -> sqlite3.Connection:
+def after_commit(db: sa.Connection, callback: Callable[[], object]) -> None:
+    """Call this if the transaction commits, in its thread."""
+    db.info[_AFTER_COMMIT].append(callback)
+
+
+def driver(db: sa.Connection) -> sqlite3.Connection:
     connection = db.connection.driver_connection
     assert isinstance(connection, sqlite3.Connection)
     return connection
@@ -129,7 +169,7 @@ def _sqlite_engine(url: str) -> sa.Engine:
     engine = sa.create_engine(
         url,
         connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None},
-        pool_size=_THREADS + 1,
+        pool_size=_THREADS + 2,
         max_overflow=-1,
         pool_use_lifo=True,
         hide_parameters=True,

@@ -12,9 +12,10 @@ import sqlalchemy as sa
 
 from skillyard.storage import leases, schema
 from skillyard.storage.blobstore import BlobStore
-from skillyard.storage.catalog import Catalog, insert, serialize
+from skillyard.storage.catalog import Catalog, after_commit, serialize
 from skillyard.storage.digests import Blob, describe
 from skillyard.storage.folder import disk_errors
+from skillyard.storage.prepared import Prepared, insert_missing
 
 # How long the pins of a writer that died go on protecting its blobs.
 _SECONDS = 3600
@@ -118,11 +119,11 @@ class Pins:
             self._expires_at = now + _SECONDS
         elif self._expires_at < now + _SECONDS / 2:
             self._expires_at = now + _SECONDS
-            db.execute(_EXPIRE, {"by": self._writer, "expires_at": self._expires_at})
+            _EXPIRE.run(db, {"by": self._writer, "expires_at": self._expires_at})
         pin = {"project": self.project, "writer": self._writer, "expires_at": self._expires_at}
-        db.execute(insert(db, schema.pins).on_conflict_do_nothing(), [pin | {"digest": b.digest} for b in blobs])
-        db.execute(
-            insert(db, schema.blobs).on_conflict_do_nothing(),
+        _PIN.run_each(db, [pin | {"digest": b.digest} for b in blobs])
+        _ANNOUNCE.run_each(
+            db,
             [{"project": self.project, "digest": b.digest, "size": b.size, "condemned": False} for b in blobs],
         )
         return True
@@ -133,8 +134,8 @@ class Pins:
         The rows stay until the next collection starts: one that is under way may have read the refs too early.
         """
         if self.held:
-            db.execute(_EXPIRE, {"by": self._writer, "expires_at": 0})
-            sa.event.listen(db, "commit", lambda _: self._forget(), once=True)
+            _EXPIRE.run(db, {"by": self._writer, "expires_at": 0})
+            after_commit(db, self._forget)
 
     def _forget(self) -> None:
         self._expires_at = None
@@ -153,4 +154,6 @@ _CONDEMNED = sa.and_(
 )
 _FIND_CONDEMNED = sa.select(schema.blobs.c.digest).where(_CONDEMNED).limit(1)
 _PARDON = sa.update(schema.blobs).where(_CONDEMNED).values(condemned=False)
-_EXPIRE = sa.update(schema.pins).where(schema.pins.c.writer == sa.bindparam("by"))
+_PIN = insert_missing(schema.pins)
+_ANNOUNCE = insert_missing(schema.blobs)
+_EXPIRE = Prepared(sa.update(schema.pins).where(schema.pins.c.writer == sa.bindparam("by")))

@@ -8,8 +8,10 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 from msgspec import Struct
 
-from skillyard.storage.catalog import insert
+from skillyard.storage.prepared import insert_missing
 from skillyard.storage.schema import refs
+
+_HOLD = insert_missing(refs)
 
 
 class Ref(Struct, frozen=True):
@@ -25,8 +27,7 @@ def hold(db: sa.Connection, project: str, owner: str, *, trees: Iterable[str] = 
         for is_tree, digests in ((True, trees), (False, blobs))
         for digest in set(digests)
     ]
-    if rows:
-        db.execute(insert(db, refs).on_conflict_do_nothing(), rows)
+    _HOLD.run_each(db, rows)
 
 
 def release(db: sa.Connection, project: str, owner: str, digests: Iterable[str] | None = None) -> None:

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from skillyard.ids import new_id
+from skillyard.storage.prepared import Prepared
 from skillyard.storage.tree_format import Entry, raw
 from skillyard.storage.trees import Folder
 from skillyard.workspaces.records import ContainerFile, Source
@@ -44,10 +45,8 @@ class Revision(Struct, frozen=True):
     removed: Sequence[str] = ()
 
     def write(self, db: sa.Connection) -> None:
-        if self.retired:
-            db.execute(_RETIRE, [{"of": self.container_id, "at": _place(path)} for path in self.retired])
-        if self.added:
-            db.execute(_ADD, [self._row(path, file) for path, file in self.added.items()])
+        _RETIRE.run_each(db, [{"of": self.container_id, "at": _place(path)} for path in self.retired])
+        _ADD.run_each(db, [self._row(path, file) for path, file in self.added.items()])
 
     def credit(self, changed: Changed) -> None:
         """Bring a call's record of the files that commands have changed up to date."""
@@ -148,8 +147,8 @@ def _place(path: str) -> str:
     return hashlib.sha256(raw(path)).hexdigest()[:32]
 
 
-_ADD = sa.insert(files)
-_RETIRE = (
+_ADD = Prepared(sa.insert(files))
+_RETIRE = Prepared(
     sa.update(files)
     .where(files.c.container_id == sa.bindparam("of"), files.c.place == sa.bindparam("at"))
     .values(place=None)

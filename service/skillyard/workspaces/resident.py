@@ -15,6 +15,7 @@ from skillyard.journal import logs
 from skillyard.notices import Notice
 from skillyard.storage import refs
 from skillyard.storage.pins import Pins
+from skillyard.storage.prepared import Prepared
 from skillyard.workspaces.host import Host
 from skillyard.workspaces.listing import Changed, Revision, revise
 from skillyard.workspaces.records import Loaded
@@ -30,10 +31,12 @@ from skillyard_workers.guest import layout
 from skillyard_workers.runtimes.sandbox import Sandbox
 
 _MAX_WARNINGS = 20
-_FENCED_UPDATE = sa.update(containers).where(
-    containers.c.id == sa.bindparam("of"),
-    containers.c.holder == sa.bindparam("by"),
-    containers.c.epoch == sa.bindparam("at"),
+_FENCED_UPDATE = Prepared(
+    sa.update(containers).where(
+        containers.c.id == sa.bindparam("of"),
+        containers.c.holder == sa.bindparam("by"),
+        containers.c.epoch == sa.bindparam("at"),
+    )
 )
 
 
@@ -132,7 +135,7 @@ class Resident:
         values = columns(commit.state) | lease | {"last_active_at": self.state.last_active_at}
 
         def transaction(db: sa.Connection) -> None:
-            if not db.execute(_FENCED_UPDATE, values).rowcount:
+            if not _FENCED_UPDATE.run(db, values):
                 raise Fenced("The container has been deleted, or has moved to another replica.", code="container_moved")
             commit.write(db)
             if pins is not None:

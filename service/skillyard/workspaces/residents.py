@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 
 from skillyard.errors import RateLimited, SkillyardError, Unavailable
 from skillyard.journal import logs
+from skillyard.storage.prepared import Prepared
 from skillyard.workspaces import events
 from skillyard.workspaces.host import Host
 from skillyard.workspaces.replica import Fenced, Moved, Replica
@@ -26,6 +27,7 @@ log = structlog.get_logger()
 
 _LEAVING_SECONDS = 10
 _SLEEPING_AT_ONCE = 8
+_INSERT = Prepared(sa.insert(containers))
 
 
 class Residents:
@@ -76,7 +78,7 @@ class Residents:
             async with self._room(), self._started(state, spec) as resident:
 
                 def insert(db: sa.Connection) -> None:
-                    db.execute(sa.insert(containers), columns(asdict(resident.state)))
+                    _INSERT.run(db, columns(asdict(resident.state)))
                     logs.record(db, state.project, state.id, "container.created", events.Started.of(resident.state))
                     record(db)
 

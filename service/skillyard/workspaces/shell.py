@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from skillyard.errors import SkillyardError
 from skillyard.ids import new_id
 from skillyard.notices import Notice
-from skillyard.storage.catalog import insert
+from skillyard.storage.prepared import Prepared, insert_missing
 from skillyard.workspaces import events
 from skillyard.workspaces.calls import CommandOutput, Emit, ShellCall, ShellResult, Status, Timeout
 from skillyard.workspaces.command import Attempt, Terms
@@ -36,7 +36,8 @@ _CUT_OFF = "[Interrupted: the server stopped during this call. The command may h
 
 _CALL = (calls.c.container_id == sa.bindparam("of")) & (calls.c.id == sa.bindparam("call"))
 _RESULT = sa.select(calls.c.result).where(_CALL)
-_FINISH = sa.update(calls).where(_CALL)
+_DECLARE = insert_missing(calls)
+_FINISH = Prepared(sa.update(calls).where(_CALL))
 
 
 class Shell(Operation[ShellResult], frozen=True):
@@ -83,8 +84,7 @@ class _Execution:
         earlier: list[bytes | None] = []
 
         def claim(db: sa.Connection) -> None:
-            row = {"container_id": resident.id, "id": self._id}
-            if not db.execute(insert(db, calls).on_conflict_do_nothing().returning(calls.c.id), row).first():
+            if not _DECLARE.run(db, {"container_id": resident.id, "id": self._id}):
                 earlier.append(db.scalar(_RESULT, {"of": resident.id, "call": self._id}))
 
         if self._call.id is None:
@@ -159,7 +159,7 @@ class _Execution:
                 commit.log("exec.finished", events.ExecFinished(id=self._id, result=result))
             else:
                 row = {"of": resident.id, "call": self._id, "result": pack(result)}
-                commit.also(lambda db: db.execute(_FINISH, row))
+                commit.also(lambda db: _FINISH.run(db, row))
         return result
 
     def _status(self) -> Status:

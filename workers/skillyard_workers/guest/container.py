@@ -32,8 +32,10 @@ class Container:
         env = {**{key: value for key, value in os.environ.items() if not key.startswith("KUBERNETES_")}, **env}
         search = env.get("PATH", layout.SYSTEM_PATH)
         env["PATH"] = f"{layout.HOME}/.local/bin:{search}:{layout.BIN}"
-        self.env = {os.fsencode(key): os.fsencode(value) for key, value in env.items()}
         self.bash = _find("bash", search)
+        # Without it, every bash begins by looking its user up.
+        env.setdefault("SHELL", self.bash)
+        self.env = {os.fsencode(key): os.fsencode(value) for key, value in env.items()}
         os.umask(0o022)
         os.chdir(layout.DATA)
         os.makedirs(layout.BIN, exist_ok=True)
