@@ -30,7 +30,7 @@ class _Instant(BaseHTTPRequestHandler):
         message = {"role": "assistant"} | ({"content": "Done."} if done else {"tool_calls": [call]})
         choice = {"index": 0, "message": message, "finish_reason": "stop" if done else "tool_calls"}
         reply = {"id": "c", "object": "chat.completion", "created": 0, "model": "instant", "choices": [choice]}
-        body = json.dumps(reply).encode()
+        body = json.dumps(reply | {"usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}}).encode()
         head = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n" % len(body)
         self.wfile.write(head + body)
 
@@ -57,7 +57,13 @@ def _loop(ask):
 
 
 def _sdk_loop(client):
-    _loop(lambda request: client.chat.completions.create(**request).choices[0].message.model_dump(exclude_unset=True))
+    """The calls as the server makes them. The SDK's typed methods are several times slower, and would flatter us."""
+
+    def ask(request):
+        reply = client.post("/chat/completions", cast_to=object, content=json.dumps(request).encode())
+        return reply["choices"][0]["message"]
+
+    _loop(ask)
 
 
 def _socket_loop(address):
@@ -89,13 +95,10 @@ def steps(bench, scale=1):
             assert response["status"] == "completed" and len(response["output"]) == 2 * count + 1
 
         respond(max_tool_calls=1)  # The server imports the upstream's SDK on first use.
-        works = [lambda: seconds(ours), lambda: seconds(_socket_loop, address)]
-        if scale == 1:  # The SDK checks the whole history at each step: 1,000 steps would take it minutes.
-            works.append(lambda: seconds(_sdk_loop, client))
+        works = [lambda: seconds(ours), lambda: seconds(_sdk_loop, client), lambda: seconds(_socket_loop, address)]
         with Watch(server) as watch:
-            us, bare, *with_sdk = bench.compare(5 if scale == 1 else 1, *works, warm_up=int(scale == 1))
+            us, with_sdk, bare = bench.compare(10 if scale == 1 else 3, *works)
     work = f"A stored run of {count:,} steps"
-    yield Result(work, us, "a loop on `http.client`", bare, 2)
-    for samples in with_sdk:
-        yield Result(work, us, "a loop on the `openai` SDK", samples, 2)
+    yield Result(work, us, "the same calls in a bare loop", with_sdk, 2)
+    yield Result(work, us, "that loop without the SDK", bare, 2)
     yield Result("… server memory rises by", watch.growth, unit="bytes")

@@ -1,5 +1,6 @@
 """Whatever a client replays, every protocol gets a history that a strict provider accepts."""
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -46,6 +47,34 @@ def test_a_growing_history_keeps_its_prefix(api):
         now = body.get("messages") or body["input"]
         assert now[: len(before)] == before
         before = now
+
+
+steps = st.builds(
+    lambda said, id: [*said, Message("assistant", (ToolCall(id, "f", "{}"),)), Message("tool", (ToolResult(id, ()),))],
+    st.lists(messages, max_size=2),
+    ids,
+)
+
+
+@given(st.lists(st.tuples(st.booleans(), steps | st.lists(messages, max_size=3)), max_size=8))
+def test_histories_that_grow_in_turn_are_written_as_they_would_be_at_once(additions):
+    for protocol in PROTOCOLS.values():
+        histories, target = [(), ()], Target(model="m", issuer="us")
+        for whose, more in additions:
+            histories[whose] += tuple(more)
+            prompt = Prompt(messages=histories[whose])
+            at_once = protocol.request(prompt, Target(model="m", issuer="us"))
+            assert msgspec.json.encode(protocol.request(prompt, target)) == msgspec.json.encode(at_once)
+
+
+@pytest.mark.parametrize("api", PROTOCOLS)
+def test_a_step_writes_only_what_is_new(api):
+    history, target = (Message("user", (Text("Go."),)),), Target(model="m")
+    for id in "abcdef":
+        history += (Message("assistant", (ToolCall(id, "f", "{}"),)), Message("tool", (ToolResult(id, ()),)))
+        body = PROTOCOLS[api].request(Prompt(messages=history), target)
+    earlier, *new = body.get("messages") or body["input"]
+    assert isinstance(earlier, msgspec.Raw) and len(new) == 2
 
 
 def test_a_chat_servers_own_state_goes_back_to_it():

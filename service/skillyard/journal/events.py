@@ -44,7 +44,7 @@ class Event(Struct, frozen=True, kw_only=True):
 
 def timestamp(moment: datetime | None = None) -> str:
     """The form of an event's `time`. These sort as text."""
-    return (moment or datetime.now(UTC)).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return (moment or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def seal(parent: str | None, type: str, body: object, *, agent: str | None = None, time: str | None = None) -> Event:

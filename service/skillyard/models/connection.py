@@ -36,6 +36,7 @@ class Connection:
         # Anthropic's SDK takes its address without /v1, and OpenAI's with. Operators copy either.
         if upstream.api == "anthropic" and not self.base_url.endswith("/v1"):
             self.base_url += "/v1"
+        self._url = self.base_url + _PATHS[upstream.api]
         self._timeout = timeout
         self._opening = asyncio.Lock()
         self._sdk: Any = None
@@ -44,16 +45,14 @@ class Connection:
     async def post(self, body: Json) -> Json:
         client = await self._open()
         with self._translated():
-            reply: Json = await client.post(
-                _PATHS[self.upstream.api], cast_to=object, content=msgspec.json.encode(body)
-            )
+            reply: Json = await client.post(self._url, cast_to=object, content=msgspec.json.encode(body))
         return reply
 
     async def stream(self, body: Json) -> AsyncGenerator[Json]:
         client = await self._open()
         with self._translated():
             events = await client.post(
-                _PATHS[self.upstream.api],
+                self._url,
                 cast_to=object,
                 content=msgspec.json.encode(body),
                 stream=True,
@@ -96,13 +95,13 @@ class Connection:
 
     async def _sign(self, request: Any) -> None:
         """The SDKs add keys and headers from their own environment variables, which are meant for another host."""
-        for name in [name for name in request.headers if name not in _SDK_HEADERS]:
-            del request.headers[name]
+        headers = {name: value for name, value in request.headers.multi_items() if name in _SDK_HEADERS}
         if key := self.upstream.api_key:
-            request.headers["authorization"] = f"Bearer {key}"
+            headers["authorization"] = f"Bearer {key}"
             if self.upstream.api == "anthropic":
-                request.headers["x-api-key"] = key
-        request.headers.update(self.upstream.headers)
+                headers["x-api-key"] = key
+        headers.update((name.lower(), value) for name, value in self.upstream.headers.items())
+        request.headers = type(request.headers)(headers)
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:

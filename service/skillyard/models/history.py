@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from skillyard.models.prompt import Content, Message, Prompt, Reasoning, Role, Text, ToolCall, ToolResult
@@ -13,31 +14,31 @@ Placed = tuple[Role, Content]
 
 _NO_RESULT = (Text("This call has no result."),)
 # Some models read meaning in their own ids, such as `functions.shell:0`, so these are changed only where they must be.
-_ANY_ID = re.compile(r".{1,64}")
+ANY_ID = re.compile(r".{1,64}")
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 _UNSAFE_IN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 
 
-def portable(messages: Sequence[Message], issuer: str | None, ids: re.Pattern[str] = _ANY_ID) -> list[Placed]:
-    """Each call is followed by one result, and only `issuer`'s seals remain.
+class Pairing(Struct, frozen=True):
+    """How far `pair` has got. It is `closed` if it ended with a result, and no call was left without one."""
 
-    What comes of a message depends on no later turn, so a growing history keeps its prefix and upstream caches hit.
-    """
-    parts = [(message.role, kept) for message in messages for part in message.content if (kept := _open(part, issuer))]
-    return _paired(parts, ids)
+    parts: int = 0
+    ids: frozenset[str] = frozenset()
+    closed: bool = False
 
 
-def with_one_system(prompt: Prompt, issuer: str | None, ids: re.Pattern[str] = _ANY_ID) -> tuple[str, list[Placed]]:
-    """For protocols with one place for instructions, at the top. Later ones stay where they are, marked."""
+def readable(messages: Sequence[Message], issuer: str | None, *, one_system: bool) -> list[Placed]:
+    """Only `issuer`'s seals remain. With `one_system`, instructions stay where they are, marked, as the user's."""
+    if one_system:
+        messages = [_marked(message) if message.role == "system" else message for message in messages]
+    return [(message.role, kept) for message in messages for part in message.content if (kept := _open(part, issuer))]
+
+
+def split_system(prompt: Prompt) -> tuple[str, tuple[Message, ...]]:
+    """For protocols with one place for instructions, at the top: what goes there, and the other messages."""
     leading = next((at for at, message in enumerate(prompt.messages) if message.role != "system"), len(prompt.messages))
     system = [prompt.instructions, *(text_of(message.content) for message in prompt.messages[:leading])]
-    rest = [
-        Message("user", (Text(f"<system>\n{text_of(message.content)}\n</system>"),))
-        if message.role == "system"
-        else message
-        for message in prompt.messages[leading:]
-    ]
-    return "\n\n".join(filter(None, system)), portable(rest, issuer, ids)
+    return "\n\n".join(filter(None, system)), prompt.messages[leading:]
 
 
 def text_of(parts: Iterable[Content]) -> str:
@@ -53,6 +54,10 @@ def as_object(text: str) -> dict[str, Any] | None:
         return _decode_object(text)
     except (msgspec.DecodeError, RecursionError):
         return None
+
+
+def _marked(message: Message) -> Message:
+    return Message("user", (Text(f"<system>\n{text_of(message.content)}\n</system>"),))
 
 
 def _open(part: Content, issuer: str | None) -> Content | None:
@@ -71,8 +76,11 @@ def _open(part: Content, issuer: str | None) -> Content | None:
     return part
 
 
-def _paired(parts: list[Placed], ids: re.Pattern[str]) -> list[Placed]:
-    """Puts the results of a turn's calls right after it, in the calls' order, and makes the ids safe and distinct."""
+def pair(parts: list[Placed], ids: re.Pattern[str], before: Pairing) -> tuple[list[Placed], Pairing]:
+    """Puts the results of a turn's calls right after it, in the calls' order, and makes the ids safe and distinct.
+
+    What comes of a part depends on no later turn, so a growing history keeps its prefix and upstream caches hit.
+    """
     results: dict[int, ToolResult] = {}
     waiting: dict[str, list[int]] = {}
     strays = set()
@@ -85,7 +93,7 @@ def _paired(parts: list[Placed], ids: re.Pattern[str]) -> list[Placed]:
             else:
                 strays.add(at)
 
-    used: set[str] = set()
+    used = set(before.ids)
     ordered: list[Placed] = []
     due: list[Placed] = []
     for at, (role, part) in enumerate(parts):
@@ -95,7 +103,7 @@ def _paired(parts: list[Placed], ids: re.Pattern[str]) -> list[Placed]:
         if isinstance(part, ToolCall):
             result = results.get(at) or ToolResult(part.id, _NO_RESULT, is_error=True)
             if part.id in used or not ids.fullmatch(part.id):
-                part = replace(part, id=f"{_UNSAFE_IN_ID.sub('_', part.id)[:50]}_{at}")
+                part = replace(part, id=f"{_UNSAFE_IN_ID.sub('_', part.id)[:50]}_{before.parts + at}")
                 result = replace(result, call_id=part.id)
             used.add(part.id)
             ordered.append((role, part))
@@ -104,4 +112,6 @@ def _paired(parts: list[Placed], ids: re.Pattern[str]) -> list[Placed]:
             ordered.append((role, part))
         elif at in strays:
             ordered += [("user", inner) for inner in (Text(f"The result of call {part.call_id}:"), *part.content)]
-    return ordered + due
+    ordered += due
+    closed = bool(ordered) and isinstance(ordered[-1][1], ToolResult) and not any(waiting.values())
+    return ordered, Pairing(before.parts + len(parts), frozenset(used), closed)

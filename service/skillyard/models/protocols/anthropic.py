@@ -6,7 +6,7 @@ from itertools import groupby
 from urllib.parse import unquote_to_bytes
 
 from skillyard.models.draft import Draft
-from skillyard.models.history import as_object, with_one_system
+from skillyard.models.history import Placed, as_object, split_system
 from skillyard.models.prompt import (
     Content,
     Document,
@@ -21,6 +21,7 @@ from skillyard.models.prompt import (
 )
 from skillyard.models.protocols.wire import Json, Reported, Target, arguments_text, given, opened, unsupported
 from skillyard.models.reply import Stop, Usage
+from skillyard.models.transcript import Dialect, Transcripts
 
 # The protocol requires a limit. Every current model allows this one.
 _DEFAULT_MAX_TOKENS = 8192
@@ -28,14 +29,9 @@ _CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _STOPS: dict[str, Stop] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "filtered"}
 
 
-def conversation(prompt: Prompt, issuer: str | None = None) -> Json:
-    system, history = with_one_system(prompt, issuer, _CALL_ID)
-    blocks = [
-        ("assistant" if role == "assistant" else "user", block) for role, part in history if (block := _block(part))
-    ]
-    messages = [
-        {"role": role, "content": [block for _, block in turn]} for role, turn in groupby(blocks, lambda pair: pair[0])
-    ]
+def conversation(prompt: Prompt, issuer: str | None = None, transcripts: Transcripts | None = None) -> Json:
+    system, history = split_system(prompt)
+    messages = (transcripts or Transcripts()).write(Dialect(_messages, _CALL_ID), history, issuer)
     tools = [
         given(
             name=t.name,
@@ -53,7 +49,7 @@ def request(prompt: Prompt, target: Target) -> Json:
     _refuse_what_is_missing(options)
     effort = {"none": None, "minimal": "low"}.get(options.reasoning_effort or "none", options.reasoning_effort)
     output_format = options.output_format and {"type": "json_schema", "schema": options.output_format.schema}
-    body = {"model": target.model, **conversation(prompt, target.issuer)} | given(
+    body = {"model": target.model, **conversation(prompt, target.issuer, target.transcripts)} | given(
         max_tokens=options.max_output_tokens or _DEFAULT_MAX_TOKENS,
         cache_control={"type": "ephemeral"},
         tool_choice=_tool_choice(options) if prompt.tools else None,
@@ -91,6 +87,15 @@ def _tool_choice(options: Options) -> Json | None:
         case "none":
             return {"type": "none"}
     return {"type": "auto", **serial} if serial else None
+
+
+def _messages(history: list[Placed]) -> list[Json]:
+    blocks = [
+        ("assistant" if role == "assistant" else "user", block) for role, part in history if (block := _block(part))
+    ]
+    return [
+        {"role": role, "content": [block for _, block in turn]} for role, turn in groupby(blocks, lambda pair: pair[0])
+    ]
 
 
 def _block(part: Content) -> Json | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from skillyard.models.draft import Draft
-from skillyard.models.history import text_of, with_one_system
+from skillyard.models.history import Placed, split_system, text_of
 from skillyard.models.prompt import (
     Content,
     Document,
@@ -20,24 +20,23 @@ from skillyard.models.prompt import (
 )
 from skillyard.models.protocols.wire import Json, Reported, Target, arguments_text, given, openai_usage, opened
 from skillyard.models.reply import Stop
+from skillyard.models.transcript import Dialect, Transcripts
 
 # Not part of OpenAI's protocol, and servers differ in the name. Each gets its reasoning back as it sent it.
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _STOPS: dict[str, Stop] = {"length": "length", "content_filter": "filtered"}
 
 
-def conversation(prompt: Prompt, issuer: str | None = None) -> Json:
-    system, history = with_one_system(prompt, issuer)
+def conversation(prompt: Prompt, issuer: str | None = None, transcripts: Transcripts | None = None) -> Json:
+    system, history = split_system(prompt)
     messages = [{"role": "system", "content": system}] if system else []
-    for by_assistant, turn in groupby(history, lambda placed: placed[0] == "assistant"):
-        parts = [part for _, part in turn]
-        messages.extend([_assistant(parts)] if by_assistant else _results_and_user(parts))
+    messages += (transcripts or Transcripts()).write(Dialect(_messages), history, issuer)
     return given(messages=messages, tools=[_tool(tool) for tool in prompt.tools] or None)
 
 
 def request(prompt: Prompt, target: Target) -> Json:
     options = prompt.options
-    body = {"model": target.model, **conversation(prompt, target.issuer)} | given(
+    body = {"model": target.model, **conversation(prompt, target.issuer, target.transcripts)} | given(
         response_format=options.output_format and _format(options.output_format),
         temperature=options.temperature,
         top_p=options.top_p,
@@ -57,6 +56,12 @@ def request(prompt: Prompt, target: Target) -> Json:
     if target.stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     return body
+
+
+def _messages(history: list[Placed]) -> Iterator[Json]:
+    for by_assistant, turn in groupby(history, lambda placed: placed[0] == "assistant"):
+        parts = [part for _, part in turn]
+        yield from [_assistant(parts)] if by_assistant else _results_and_user(parts)
 
 
 def _assistant(parts: Sequence[Content]) -> Json:

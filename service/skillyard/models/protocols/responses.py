@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from skillyard.models.draft import Draft, Kind
-from skillyard.models.history import portable, text_of
+from skillyard.models.history import Placed, text_of
 from skillyard.models.prompt import (
     Content,
     Document,
@@ -20,6 +20,7 @@ from skillyard.models.prompt import (
     ToolResult,
 )
 from skillyard.models.protocols.wire import Json, Reported, Target, arguments_text, given, openai_usage, opened
+from skillyard.models.transcript import Dialect, Transcripts
 
 _DELTAS: dict[str, Kind] = {
     "response.output_text.delta": "text",
@@ -31,20 +32,19 @@ _DELTAS: dict[str, Kind] = {
 }
 
 
-def conversation(prompt: Prompt, issuer: str | None = None) -> Json:
+def conversation(prompt: Prompt, issuer: str | None = None, transcripts: Transcripts | None = None) -> Json:
     tools = [
         given(type="function", name=t.name, description=t.description, parameters=t.parameters, strict=t.strict)
         for t in prompt.tools
     ]
-    turns = groupby(portable(prompt.messages, issuer), itemgetter(0))
-    items = [item for role, turn in turns for item in _items(role, [part for _, part in turn])]
+    items = (transcripts or Transcripts()).write(Dialect(_input, one_system=False), prompt.messages, issuer)
     return given(instructions=prompt.instructions or None, input=items, tools=tools or None)
 
 
 def request(prompt: Prompt, target: Target) -> Json:
     options = prompt.options
     output_format = options.output_format and _format(options.output_format)
-    body = {"model": target.model, **conversation(prompt, target.issuer)} | given(
+    body = {"model": target.model, **conversation(prompt, target.issuer, target.transcripts)} | given(
         store=False,
         include=["reasoning.encrypted_content"],
         text=given(format=output_format, verbosity=options.verbosity) or None,
@@ -64,6 +64,11 @@ def request(prompt: Prompt, target: Target) -> Json:
     if prompt.tools and not options.parallel_tool_calls:
         body["parallel_tool_calls"] = False
     return body
+
+
+def _input(history: list[Placed]) -> Iterator[Json]:
+    for role, turn in groupby(history, itemgetter(0)):
+        yield from _items(role, [part for _, part in turn])
 
 
 def _items(role: Role, parts: list[Content]) -> Iterator[Json]:

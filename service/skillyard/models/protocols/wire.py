@@ -3,12 +3,13 @@
 import json
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from skillyard.errors import InvalidRequest
 from skillyard.models.history import as_object
 from skillyard.models.prompt import Sealed
 from skillyard.models.reply import Usage
+from skillyard.models.transcript import Transcripts
 
 Json = dict[str, Any]
 
@@ -20,6 +21,7 @@ class Target(Struct, frozen=True, kw_only=True):
     issuer: str | None = None
     stream: bool = False
     max_tokens_field: str = "max_completion_tokens"
+    transcripts: Transcripts = field(default_factory=Transcripts)
 
 
 class Reader(Protocol):
