@@ -12,8 +12,9 @@ from alembic.migration import MigrationContext
 import skillyard
 from skillyard.errors import Unavailable
 from skillyard.storage import leases, refs, schema
-from skillyard.storage.catalog import Catalog, metadata, serialize
+from skillyard.storage.catalog import Catalog, after_commit, metadata, serialize
 from skillyard.storage.migrations import migrate
+from skillyard.storage.prepared import Prepared, insert_missing
 from tests.rigs.service import skillyard as cli
 
 pytestmark = pytest.mark.anyio
@@ -37,6 +38,15 @@ async def test_a_catalog_from_a_newer_release_is_refused(catalog):
         migrate(catalog)
 
 
+def test_a_migration_that_fails_leaves_the_catalog_as_it_was(tmp_path):
+    catalog = Catalog(f"sqlite:///{tmp_path}/catalog.db")
+    catalog.transact(lambda db: db.execute(sa.text("CREATE TABLE project_secrets (x)")), writes=True)
+    with pytest.raises(sa.exc.OperationalError, match="already exists"):
+        migrate(catalog)
+    assert catalog.transact(lambda db: sa.inspect(db).get_table_names(), writes=False) == ["project_secrets"]
+    catalog.close()
+
+
 async def test_a_failed_transaction_leaves_nothing(catalog):
     def work(db):
         refs.hold(db, "p", "owner", blobs=["sha256:a"])
@@ -45,6 +55,46 @@ async def test_a_failed_transaction_leaves_nothing(catalog):
     with pytest.raises(RuntimeError):
         await catalog.write(work)
     assert await catalog.read(lambda db: refs.find(db, "p")) == []
+
+
+async def test_only_a_transaction_that_commits_runs_its_callbacks(catalog):
+    called = []
+
+    def fail(db):
+        after_commit(db, lambda: called.append("failed"))
+        raise RuntimeError("halfway")
+
+    with pytest.raises(RuntimeError):
+        await catalog.write(fail)
+    await catalog.write(lambda db: after_commit(db, lambda: called.append("committed")))
+    await catalog.write(lambda db: None)
+    assert called == ["committed"]
+
+
+async def test_prepared_statements_do_what_plain_ones_do(catalog):
+    table = schema.leases
+    add, change = insert_missing(table), Prepared(sa.update(table).where(table.c.name == sa.bindparam("of")))
+    newest = Prepared(sa.select(table).where(table.c.epoch > 0).order_by(table.c.epoch.desc()).limit(1))
+    odd = {"name": "'; -- :of ?", "epoch": 2, "expires_at": 0.5}
+
+    def work(db):
+        assert newest.first(db, {}) is None
+        assert [add.run(db, odd), add.run(db, odd)] == [1, 0]
+        add.run_each(db, [odd, odd | {"name": "other", "epoch": 1}])
+        assert change.run(db, {"of": odd["name"], "epoch": 3}) == 1
+        assert change.run(db, {"of": odd["name"], "expires_at": 1.5}) == 1
+        assert change.run(db, {"of": "nobody", "epoch": 9}) == 0
+
+    await catalog.write(work)
+    assert tuple(await catalog.read(lambda db: newest.first(db, {}))) == (odd["name"], 3, 1.5)
+
+
+async def test_a_write_is_flushed_unless_it_asks_not_to_be(storage):
+    def level(db):
+        return {1: "later", 2: "at once"}[db.scalar(sa.text("PRAGMA synchronous"))]
+
+    asked = [{}, {"flush": False}, {}]
+    assert [await storage.catalog.write(level, **each) for each in asked] == ["at once", "later", "at once"]
 
 
 async def test_serialized_writers_in_two_processes_lose_no_update(catalog):

@@ -196,7 +196,7 @@ class Agent:
             waiting.remove(invocation)
 
         try:
-            await self.run.recorder.about_to_act()
+            await self.run.recorder.about_to_act(flush=not all(self._performer(one).declares_intent for one in waiting))
             if len(waiting) > 1 and self.configuration.options.parallel_tool_calls:
                 await _together([asyncio.create_task(perform(invocation)) for invocation in waiting])
             while waiting:

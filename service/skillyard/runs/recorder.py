@@ -18,6 +18,8 @@ from skillyard.sessions.items import InContainer, ShellCall
 from skillyard.storage.catalog import Catalog
 from skillyard.workspaces.erasing import forget_calls
 
+_Work = Callable[[sa.Connection], None]
+
 _DELAY_SECONDS = 0.05
 
 
@@ -63,20 +65,20 @@ class Recorder:
         self._commit_soon()
         return event
 
-    async def about_to_act(self) -> None:
-        """Make it durable that commands are starting, so that neither a retry nor a take-over starts them again."""
+    async def about_to_act(self, *, flush: bool) -> None:
+        """Commit that commands are starting, so that neither a retry nor a take-over starts them again."""
         first, self.acted = not self.acted, True
         if first or self.session_id:
-            await self.commit()
+            await self.commit(flush=flush)
         elif self._latest:
             await asyncio.shield(self._latest)
 
-    async def commit(self, first: Callable[[sa.Connection], None] | None = None) -> None:
+    async def commit(self, first: _Work | None = None, *, flush: bool = True) -> None:
         """`first` makes the rows of a new response.
 
         After a failure nobody knows what was written, so every later commit fails too, and the claim lapses.
         """
-        await asyncio.shield(self._start_commit(first))
+        await asyncio.shield(self._start_commit(first, flush))
         self._live = True
 
     def stop(self) -> None:
@@ -88,17 +90,15 @@ class Recorder:
         if self._live and self.session_id and not self._timer:
             self._timer = asyncio.get_running_loop().call_later(_DELAY_SECONDS, self._start_commit)
 
-    def _start_commit(self, first: Callable[[sa.Connection], None] | None = None) -> asyncio.Task[None]:
+    def _start_commit(self, first: _Work | None = None, flush: bool = True) -> asyncio.Task[None]:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        self._latest = task = asyncio.create_task(self._commit_after(self._latest, first))
+        self._latest = task = asyncio.create_task(self._commit_after(self._latest, first, flush))
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return task
 
-    async def _commit_after(
-        self, previous: asyncio.Task[None] | None, first: Callable[[sa.Connection], None] | None
-    ) -> None:
+    async def _commit_after(self, previous: asyncio.Task[None] | None, first: _Work | None, flush: bool) -> None:
         try:
             if previous:
                 await previous
@@ -129,7 +129,7 @@ class Recorder:
             if ending:
                 claim.finish(db)
 
-        await self._catalog.write(write)
+        await self._catalog.write(write, flush=flush or bool(frames))  # A frame is sent as soon as it is committed.
 
 
 def _shell_calls(bodies: list[Body]) -> dict[str, list[str]]:

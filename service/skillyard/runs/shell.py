@@ -92,6 +92,7 @@ def local_catalogue(skills: Sequence[LocalSkill]) -> str:
 class HostedShell(HostedTool):
     type = "shell"
     definitions: Sequence[prompt.Tool] = (_definition(_HOSTED, yield_ms=_YIELD),)
+    declares_intent = True
 
     def __init__(self, run: Run, computer: Computer) -> None:
         self.computer = computer

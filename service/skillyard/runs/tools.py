@@ -78,6 +78,9 @@ class ClientFunction(Tool):
 class HostedTool(Tool):
     """A tool that the server runs. To be read back from a stateless client, its items register with `plain`."""
 
+    declares_intent = False
+    """It makes a commit of its own before a call can have a lasting effect, which flushes the run's too."""
+
     async def open(self) -> None:
         """Called before the run's first step, and again in a process that takes the run over.
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -46,9 +47,13 @@ class Catalog:
     async def read(self, work: Callable[[sa.Connection], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._readers, self._in_turn, work, False)
 
-    async def write(self, work: Callable[[sa.Connection], T]) -> T:
-        """Run `work` in one transaction, which is durable when this returns."""
-        return await asyncio.get_running_loop().run_in_executor(self._writers, self._in_turn, work, True)
+    async def write(self, work: Callable[[sa.Connection], T], *, flush: bool = True) -> T:
+        """Run `work` in one transaction, which is durable when this returns.
+
+        Without `flush`, a crash of this whole machine may undo it, until any later write has been flushed. That is
+        for what such a crash makes moot anyway. PostgreSQL can crash by itself, so it always flushes.
+        """
+        return await asyncio.get_running_loop().run_in_executor(self._writers, self._in_turn, work, True, flush)
 
     async def row(self, query: sa.Executable) -> sa.Row[*tuple[Any, ...]] | None:
         return await self.read(lambda db: db.execute(query).first())
@@ -64,15 +69,20 @@ class Catalog:
         """The blocking form of `read` and `write`, for code that is already in a thread."""
         return self._transact(self.engine.connect, work, writes)
 
-    def _in_turn(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
-        return self._transact(self._own_connection if self.embedded else self.engine.connect, work, writes)
+    def _in_turn(self, work: Callable[[sa.Connection], T], writes: bool, flush: bool = True) -> T:
+        connect = partial(self._own_connection, flush) if self.embedded else self.engine.connect
+        return self._transact(connect, work, writes)
 
-    def _own_connection(self) -> AbstractContextManager[sa.Connection]:
+    def _own_connection(self, flush: bool) -> AbstractContextManager[sa.Connection]:
         """Each of our threads keeps one to SQLite, where the pool would take longer than most transactions."""
-        if not hasattr(self._thread, "db"):
-            self._thread.db = self.engine.connect()
-            self._kept.append(self._thread.db)
-        return nullcontext(self._thread.db)
+        own = self._thread
+        if not hasattr(own, "db"):
+            own.db, own.flushes = self.engine.connect(), True
+            self._kept.append(own.db)
+        if own.flushes != flush:
+            driver(own.db).execute(f"PRAGMA synchronous={'FULL' if flush else 'NORMAL'}")
+            own.flushes = flush
+        return nullcontext(own.db)
 
     def _transact(self, connect: _Connect, work: Callable[[sa.Connection], T], writes: bool) -> T:
         attempts = 3
@@ -91,18 +101,11 @@ class Catalog:
 
     def _attempt(self, db: sa.Connection, work: Callable[[sa.Connection], T], writes: bool) -> T:
         callbacks: list[Callable[[], object]] = []
-        try:
-            with db.begin():
-                db.info[_AFTER_COMMIT] = callbacks
-                if self.embedded:
-                    driver(db).execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-                result = work(db)
-        except BaseException:
-            if self.embedded:
-                driver(db).rollback()  # A COMMIT that fails can leave its transaction open.
-            raise
-        for callback in callbacks:
-            callback()
+        db.info[_AFTER_COMMIT] = callbacks
+        with _sqlite_transaction(db, writes) if self.embedded else db.begin():
+            result = work(db)
+        while callbacks:
+            callbacks.pop()()
         return result
 
     def _explain(self, error: Exception, cause: BaseException | None) -> SkillyardError | None:
@@ -162,6 +165,15 @@ def after_commit(db: sa.Connection, callback: Callable[[], object]) -> None:
 def driver(db: sa.Connection) -> sqlite3.Connection:
     connection = db.connection.driver_connection
     assert isinstance(connection, sqlite3.Connection)
+    return connection
+
+
+def _sqlite_transaction(db: sa.Connection, writes: bool) -> sqlite3.Connection:
+    """The driver commits, or rolls back after any failure. To SQLAlchemy it all looks like one long transaction."""
+    if not db.in_transaction():
+        db.begin()
+    connection = driver(db)
+    connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
     return connection
 
 

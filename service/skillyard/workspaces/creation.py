@@ -13,6 +13,7 @@ from skillyard.ids import new_id
 from skillyard.skills.registry import Skills
 from skillyard.storage import refs
 from skillyard.storage.catalog import serialize
+from skillyard.storage.prepared import Prepared
 from skillyard.storage.schema import refs as roots
 from skillyard.storage.trees import EMPTY
 from skillyard.workspaces import listing
@@ -27,12 +28,15 @@ from skillyard.workspaces.state import State
 from skillyard.workspaces.transfer import BLANK, BLANK_ENTRIES, DATA
 from skillyard_workers.channel.errors import Refused
 
-_HELD = (
+# Owns each project's blank snapshot for good, so that it is stored once and not for every first container.
+_KEEPER = "blank"
+_OWNER = (
     sa.select(roots.c.owner)
     .where(roots.c.project == sa.bindparam("of"), roots.c.digest == sa.bindparam("tree"), roots.c.is_tree)
     .limit(1)
 )
-_HELD_UNTIL_COMMIT = _HELD.with_for_update(read=True)
+_HELD = Prepared(_OWNER)
+_HELD_UNTIL_COMMIT = Prepared(_OWNER.with_for_update(read=True))
 
 
 class NewContainer(Struct, frozen=True, kw_only=True):
@@ -108,9 +112,11 @@ class Creation:
                 if self._host.settings.project_max_containers:
                     serialize(db, f"containers:{project}")
                     self._require_quota(db, made=1)
-                if borrowed and not db.execute(_HELD_UNTIL_COMMIT, {"of": project, "tree": self._snapshot}).first():
+                if borrowed and not _HELD_UNTIL_COMMIT.first(db, {"of": project, "tree": self._snapshot}):
                     raise _Released
                 refs.hold(db, project, state.id, trees=[self._snapshot])
+                if self._snapshot == BLANK:
+                    refs.hold(db, project, _KEEPER, trees=[BLANK])
                 inherited.write(db)
                 if skills.resolved:
                     skills.record(db, project, state.id)
@@ -123,7 +129,7 @@ class Creation:
         self._require_quota(db, made=0)
         if self._new.snapshot_pinned:
             return False
-        held = db.execute(_HELD, {"of": self._project, "tree": self._snapshot}).first() is not None
+        held = _HELD.first(db, {"of": self._project, "tree": self._snapshot}) is not None
         if not held and self._snapshot != BLANK:
             raise NotFound(f"There is no snapshot {self._snapshot!r}.", code="snapshot_not_found", param="snapshot")
         return held

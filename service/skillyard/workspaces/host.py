@@ -1,6 +1,9 @@
 """What this replica makes running containers from."""
 
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from posixpath import basename
 
 from msgspec.structs import replace
 
@@ -9,12 +12,12 @@ from skillyard.skills.cache import SkillCache
 from skillyard.storage.storage import Storage
 from skillyard.workspaces.images.images import Images
 from skillyard.workspaces.network.network import Network
-from skillyard.workspaces.records import MEMORY_BYTES, ContainerLimits, MemoryLimit
+from skillyard.workspaces.records import MEMORY_BYTES, ContainerLimits, Loaded, MemoryLimit
 from skillyard.workspaces.settings import WorkspaceSettings
 from skillyard_workers.channel.errors import SandboxError
 from skillyard_workers.runtimes.pool import Sandboxes
 from skillyard_workers.runtimes.protocol import Spec
-from skillyard_workers.runtimes.sandbox import Sandbox
+from skillyard_workers.runtimes.sandbox import Sandbox, Trees
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,18 @@ class Host:
             spec = replace(spec, limits=replace(spec.limits, memory_bytes=MEMORY_BYTES[memory_limit]))
         return spec
 
-    async def start(self, spec: Spec) -> Sandbox:
+    @asynccontextmanager
+    async def unpacked(self, project: str, loaded: Loaded) -> AsyncIterator[Trees]:
+        """These skills, in the cache until the block ends."""
+        async with AsyncExitStack() as stack:
+            yield {
+                basename(skill.path): await stack.enter_async_context(self.skill_cache.open(project, skill.digest))
+                for skill in loaded.skills
+            }
+
+    async def start(self, spec: Spec, skills: Trees) -> Sandbox:
         try:
-            return await self.sandboxes.acquire(spec)
+            return await self.sandboxes.acquire(spec, skills)
         except SandboxError as error:
             raise Unavailable(f"No sandbox could be started. {error}", code="sandbox_unavailable") from error
 

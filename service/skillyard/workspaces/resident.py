@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
-from posixpath import basename
 from typing import Any
 
 import sqlalchemy as sa
@@ -22,13 +21,10 @@ from skillyard.workspaces.records import Loaded
 from skillyard.workspaces.replica import Fenced, Moved
 from skillyard.workspaces.schema import containers
 from skillyard.workspaces.state import State, columns
-from skillyard.workspaces.tables.helper import HELPERS
 from skillyard.workspaces.tasks import together
 from skillyard.workspaces.transfer import DATA, Area, Intake, restore, tree_of
 from skillyard_workers.cancellation import uninterrupted
-from skillyard_workers.channel.messages import File
-from skillyard_workers.guest import layout
-from skillyard_workers.runtimes.sandbox import Sandbox
+from skillyard_workers.runtimes.sandbox import Sandbox, Trees
 
 _MAX_WARNINGS = 20
 _FENCED_UPDATE = Prepared(
@@ -86,7 +82,7 @@ class Resident:
         """For the next shell call's result."""
         self.has_jobs = False
         self.visitors = 0
-        self._skill_cache = host.skill_cache
+        self._host = host
         self.turn = asyncio.Lock()
         """Held while the sandbox and its record are brought into step."""
         self._edited: list[str] = []
@@ -100,14 +96,12 @@ class Resident:
     def touch(self) -> None:
         self.state = replace(self.state, last_active_at=time.time())
 
-    async def furnish(self) -> None:
+    async def furnish(self, skills: Trees) -> None:
         """Makes a fresh sandbox into this container."""
-        helpers = [File(name, content, executable=True) for name, content in HELPERS.items()]
         await together(
-            self.guest.restore(layout.BIN, helpers),
             restore(self.storage, self.project, self.state.snapshot, self.guest),
             self.door.apply(self.state.network),
-            *([self.attach(self.state.skills)] if self.state.skills.skills else []),
+            self.sandbox.place_skills(skills),
         )
 
     async def stop(self) -> None:
@@ -117,19 +111,13 @@ class Resident:
             await self.sandbox.stop()
 
     async def attach(self, loaded: Loaded) -> None:
-        async with AsyncExitStack() as stack:
-            folders = {
-                basename(skill.path): await stack.enter_async_context(
-                    self._skill_cache.open(self.project, skill.digest)
-                )
-                for skill in loaded.skills
-            }
-            await self.sandbox.place_skills(folders)
+        async with self._host.unpacked(self.project, loaded) as skills:
+            await self.sandbox.place_skills(skills)
 
     def begin(self) -> Commit:
         return Commit(self.state)
 
-    async def commit(self, commit: Commit, pins: Pins | None = None) -> None:
+    async def commit(self, commit: Commit, pins: Pins | None = None, *, flush: bool = True) -> None:
         """Raises `Fenced`, and gives the sandbox up, if the lease has passed on."""
         lease = {"of": self.id, "by": self.state.holder, "at": self.state.epoch}
         values = columns(commit.state) | lease | {"last_active_at": self.state.last_active_at}
@@ -142,7 +130,7 @@ class Resident:
                 pins.release(db)
 
         try:
-            await self.storage.catalog.write(transaction)
+            await self.storage.catalog.write(transaction, flush=flush)
         except Fenced:
             await self.guest.aclose()
             raise
@@ -150,10 +138,10 @@ class Resident:
         for changed in self._credited.values() or [self._uncredited]:
             commit.revision.credit(changed)
 
-    async def confirm(self, commit: Commit) -> None:
+    async def confirm(self, commit: Commit, *, flush: bool = True) -> None:
         """The commit before an operation's first effect: if it is fenced, the operation can start again elsewhere."""
         try:
-            await self.commit(commit)
+            await self.commit(commit, flush=flush)
         except Fenced:
             raise Moved from None
 

@@ -91,7 +91,9 @@ class _Execution:
             commit.log("exec.started", replace(self._call, id=self._id))
         else:
             commit.also(claim)
-        await resident.confirm(commit)
+        # Only the network carries an effect out of a sandbox. Without it, a crash of the machine that undid the intent
+        # would undo the commands too, so the intent can reach the disk together with the result.
+        await resident.confirm(commit, flush=resident.state.network.enabled)
         if not earlier:
             return None
         if earlier[0] is not None:

@@ -15,7 +15,8 @@ _MAX_CODE = 4 << 20
 # Reads a length and that many bytes of marshalled sources or code. It answers sources with their code, which spares
 # later guests of the image the time and memory of compiling.
 _LOADER = f"""\
-import marshal, posix, select, sys
+import gc, marshal, posix, select, sys
+gc.disable()
 def take(size):
     data = b""
     while len(data) < size:
@@ -42,6 +43,8 @@ class Importer:
         exec(code.pop(module.__name__.split(".")[-1], ""), vars(module))
 sys.meta_path.insert(0, Importer())
 from {_GUEST}.main import main
+gc.freeze()
+gc.enable()
 main()
 """
 

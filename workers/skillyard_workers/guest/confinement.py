@@ -22,6 +22,7 @@ _IFF_UP = 1
 _INTERFACE_REQUEST = struct.Struct("16sH22x")
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_libc.prctl.argtypes = [ctypes.c_ulong] * 5
 
 
 def confine(uid: int, guest_uid: int, seccomp: bytes) -> None:
@@ -61,7 +62,7 @@ def release_memory() -> None:
 
 
 def _prctl(*arguments: int) -> int:
-    return int(_libc.prctl(*map(ctypes.c_ulong, (*arguments, 0, 0, 0)[:5])))
+    return int(_libc.prctl(*(*arguments, 0, 0, 0)[:5]))
 
 
 def _leave_root(uid: int, guest_uid: int) -> None:
@@ -77,7 +78,8 @@ def _leave_root(uid: int, guest_uid: int) -> None:
             raise
     # This needs CAP_SETPCAP. Without it, no_new_privs alone keeps the bounding set out of reach.
     for capability in range(64):
-        _prctl(_PR_CAPBSET_DROP, capability)
+        if _prctl(_PR_CAPBSET_DROP, capability):
+            break
     os.setgroups([])
     os.setresgid(uid, uid, uid)
     os.setresuid(uid, uid, guest_uid)

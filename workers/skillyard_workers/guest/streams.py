@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     Operation = Callable[..., Awaitable[object]]
 
+_SMALL_READ = 16 << 10
+
 _REASONS = {
     errno.ENOENT: "not_found",
     errno.EISDIR: "not_a_file",
@@ -128,10 +130,12 @@ class Channel:
         os.set_blocking(self._output, False)
         buffer = bytearray()
         deadline = monotonic() + wire.SILENCE_SECONDS
+        data = b""
         while True:
             await Pause([self._input], until=deadline)
             try:
-                data = os.read(self._input, wire.MAX_PAYLOAD)
+                # A large buffer is mapped and unmapped for each read, which only a transfer makes up for.
+                data = os.read(self._input, wire.MAX_PAYLOAD if len(data) >= _SMALL_READ else _SMALL_READ)
             except BlockingIOError:
                 if monotonic() < deadline:
                     continue

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections import deque
+from collections.abc import Sequence
 
 from skillyard_workers.channel.boot import Loader
 from skillyard_workers.channel.errors import CannotIsolate, NoRoom
+from skillyard_workers.channel.messages import File
 from skillyard_workers.runtimes.protocol import Runtime, Spec
-from skillyard_workers.runtimes.sandbox import Sandbox, boot
+from skillyard_workers.runtimes.sandbox import NO_SKILLS, Sandbox, Trees, boot
 
 log = logging.getLogger(__name__)
 
@@ -16,11 +18,15 @@ _REFILL_DELAY_SECONDS = 0.05
 
 
 class Sandboxes:
-    def __init__(self, runtime: Runtime, default: Spec, *, warm: int = 0) -> None:
-        """Keeps `warm` sandboxes of the `default` kind ready, from the call of `start` on."""
+    def __init__(self, runtime: Runtime, default: Spec, *, warm: int = 0, helpers: Sequence[File] = ()) -> None:
+        """Keeps `warm` sandboxes of the `default` kind ready, from the call of `start` on.
+
+        `helpers` are programs that every sandbox gets at the end of its PATH.
+        """
         self.runtime = runtime
         self.default = default
         self._target = warm
+        self._helpers = helpers
         self._loader = Loader()
         self._warm: deque[Sandbox] = deque()
         self._held: dict[str, Sandbox] = {}
@@ -45,8 +51,8 @@ class Sandboxes:
 
         self._starting = asyncio.create_task(begin())
 
-    async def acquire(self, spec: Spec | None = None) -> Sandbox:
-        """A sandbox in which nothing has run. The caller stops it."""
+    async def acquire(self, spec: Spec | None = None, expected: Trees = NO_SKILLS) -> Sandbox:
+        """A sandbox in which nothing has run. The caller places the `expected` skills in it, and stops it."""
         spec = spec or self.default
         if spec == self.default:
             self._refill(_REFILL_DELAY_SECONDS)
@@ -55,7 +61,7 @@ class Sandboxes:
             if sandbox.guest.alive:
                 return sandbox
             await sandbox.stop()
-        return await self._boot(spec)
+        return await self._boot(spec, expected)
 
     async def check(self) -> None:
         """Raises `CannotIsolate` if the last sandbox of the default kind failed to start, and the next one does too."""
@@ -95,9 +101,9 @@ class Sandboxes:
             return error if self._failing else None
         return None
 
-    async def _boot(self, spec: Spec) -> Sandbox:
+    async def _boot(self, spec: Spec, expected: Trees = NO_SKILLS) -> Sandbox:
         try:
-            sandbox = await boot(self.runtime, spec, self._loader)
+            sandbox = await boot(self.runtime, spec, self._loader, self._helpers, expected)
         except CannotIsolate as error:
             if spec == self.default:
                 # A full cluster must not make every replica unready, and so cut off the containers that run.

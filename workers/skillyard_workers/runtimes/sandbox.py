@@ -2,18 +2,23 @@
 
 import asyncio
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from skillyard_workers.channel.boot import Loader, programs
 from skillyard_workers.channel.errors import CannotIsolate, GuestLost, Refused
 from skillyard_workers.channel.guest import Guest
+from skillyard_workers.channel.messages import File
 from skillyard_workers.channel.paths import is_plain, to_bytes
 from skillyard_workers.channel.streams import Channel
 from skillyard_workers.guest import layout
 from skillyard_workers.runtimes import seccomp, skills
 from skillyard_workers.runtimes.protocol import Runtime, Spec, Started
+
+Trees = Mapping[str, Path]
+"""Unpacked skills, by slug."""
+NO_SKILLS: Trees = {}
 
 _BOOT_SECONDS = 120
 
@@ -30,7 +35,7 @@ _IDENTITY = {"HOME": layout.HOME, "USER": "sandbox", "LOGNAME": "sandbox", "PWD"
 
 
 class Sandbox:
-    def __init__(self, runtime: Runtime, spec: Spec, started: Started, guest: Guest) -> None:
+    def __init__(self, runtime: Runtime, spec: Spec, started: Started, guest: Guest, linked: Trees) -> None:
         self.id = started.id
         self.spec = spec
         self.enforcement = started.enforcement
@@ -38,26 +43,28 @@ class Sandbox:
         self.guest = guest
         self._runtime = runtime
         self._skills_folder = started.skills_folder
-        self._skills: Mapping[str, Path] = {}
+        self._skills = linked
+        self._in_order = True
         self._placing = asyncio.Lock()
         self._stopping: asyncio.Task[None] | None = None
 
-    async def place_skills(self, trees: Mapping[str, Path]) -> None:
-        """Makes /skills hold exactly these trees, by slug. One that is there from the same path is left alone."""
-        if not all(is_plain(to_bytes(slug)) and "/" not in slug for slug in trees):
-            raise Refused("invalid", "A skill's slug must be one plain name.")
+    async def place_skills(self, trees: Trees) -> None:
+        """Makes /skills hold exactly these trees. One that is there from the same path is left alone."""
+        _check_slugs(trees)
         async with self._placing:
             keep = {slug: tree for slug, tree in trees.items() if self._skills.get(slug) == tree}
             new = {slug: tree for slug, tree in trees.items() if slug not in keep}
-            # If this fails half way, the next call trusts nothing but `keep`.
-            self._skills = keep
             if not self.guest.alive:
                 raise GuestLost("The sandbox has ended.")
+            if self._in_order and trees == self._skills:
+                return
+            # If this fails half way, the next call trusts nothing but `keep`.
+            self._skills, self._in_order = keep, False
             if self._skills_folder:
                 await asyncio.to_thread(skills.link, self._skills_folder, keep, new)
             else:
                 await self.guest.replace_skills(keep, skills.stream(new))
-            self._skills = dict(trees)
+            self._skills, self._in_order = dict(trees), True
 
     async def stop(self) -> None:
         """Ends every process and removes every file. Safe to repeat, and goes on if the caller is cancelled."""
@@ -69,11 +76,19 @@ class Sandbox:
         await self._runtime.stop(self.id)
 
 
-async def boot(runtime: Runtime, spec: Spec, loader: Loader) -> Sandbox:
-    """Raises `CannotIsolate` unless every protection is in place."""
+async def boot(
+    runtime: Runtime, spec: Spec, loader: Loader, helpers: Sequence[File] = (), expected: Trees = NO_SKILLS
+) -> Sandbox:
+    """Raises `CannotIsolate` unless every protection is in place.
+
+    Where skills are linked, the `expected` ones are linked while the guest starts, and placing them is then free.
+    """
+    _check_slugs(expected)
     async with AsyncExitStack() as undo:
         started = await runtime.start(spec)
         undo.push_async_callback(runtime.stop, started.id)
+        linking = asyncio.create_task(_link_early(started.skills_folder, expected))
+        undo.push_async_callback(lambda: asyncio.gather(linking, return_exceptions=True))
         try:
             async with asyncio.timeout(_BOOT_SECONDS):
                 transport = await runtime.attach(started.id)
@@ -82,6 +97,8 @@ async def boot(runtime: Runtime, spec: Spec, loader: Loader) -> Sandbox:
                 channel = Channel(transport)
                 undo.push_async_callback(channel.aclose)
                 await _set_up(channel, spec, started, machine)
+                guest = Guest(channel, spec.limits.disk_bytes)
+                await guest.restore(layout.BIN, helpers)
         except TimeoutError as error:
             raise CannotIsolate(f"The guest did not start within {_BOOT_SECONDS} seconds.") from error
         except Refused as error:
@@ -90,8 +107,21 @@ async def boot(runtime: Runtime, spec: Spec, loader: Loader) -> Sandbox:
             raise CannotIsolate(
                 f"{error} The image {spec.image.name} needs Python 3.8 or newer, with ctypes."
             ) from error
+        linked = await asyncio.shield(linking)
         undo.pop_all()
-    return Sandbox(runtime, spec, started, Guest(channel, spec.limits.disk_bytes))
+    return Sandbox(runtime, spec, started, guest, linked)
+
+
+async def _link_early(folder: Path | None, trees: Trees) -> Trees:
+    if not (folder and trees):
+        return {}
+    await asyncio.to_thread(skills.link, folder, (), trees)
+    return dict(trees)
+
+
+def _check_slugs(trees: Trees) -> None:
+    if not all(is_plain(to_bytes(slug)) and "/" not in slug for slug in trees):
+        raise Refused("invalid", "A skill's slug must be one plain name.")
 
 
 async def _set_up(channel: Channel, spec: Spec, started: Started, machine: str) -> None:

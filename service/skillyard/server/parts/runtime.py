@@ -12,6 +12,7 @@ from skillyard.server.configuration import Configuration
 from skillyard.server.runtime_settings import RuntimeSettings
 from skillyard.storage.settings import StorageSettings
 from skillyard.workspaces.images.images import Images
+from skillyard.workspaces.tables.helper import HELPERS
 from skillyard_workers.runtimes.pool import Sandboxes
 from skillyard_workers.runtimes.protocol import Limits, Runtime, Spec
 
@@ -24,7 +25,8 @@ async def assemble(parts: Parts) -> None:
     runtime = open_runtime(parts.settings)
     images = parts.add("images", engines.open_images(parts.settings, runtime.name))
     warm = parts.settings[RuntimeSettings].warm_containers
-    sandboxes = parts.add("sandboxes", Sandboxes(runtime, default_spec(parts.settings, images), warm=warm))
+    spec = default_spec(parts.settings, images)
+    sandboxes = parts.add("sandboxes", Sandboxes(runtime, spec, warm=warm, helpers=HELPERS))
     parts.stack.push_async_callback(sandboxes.aclose)
     sandboxes.start()
     parts.every(_TEND_SECONDS, sandboxes.tend)

@@ -2,4 +2,6 @@
 
 from pathlib import Path
 
-HELPERS = {"sqlite3": Path(__file__).with_name("sqlite_shell.py").read_bytes()}
+from skillyard_workers.channel.messages import File
+
+HELPERS = [File("sqlite3", Path(__file__).with_name("sqlite_shell.py").read_bytes(), executable=True)]

@@ -87,7 +87,7 @@ def arguments(folder: Path, image: Image, groups: Sequence[Group], hidden: Seque
             mounts.append(("--ro-bind", group.path, f"/sys/fs/cgroup/{group.controllers[0]}"))
     # Both are in memory, where no disk limit would see them fill.
     mounts += [("--remount-ro", "/dev"), ("--remount-ro", "/")]
-    parents = {str(parent) for mount in mounts for parent in Path(str(mount[-1])).parents[:-1]}
+    parents = {parent for mount in mounts for parent in _parents(str(mount[-1]))}
     # bubblewrap would make these for their owner alone, who may be root.
     folders = [("--dir", each) for each in sorted(parents) if not each.startswith(("/dev", "/usr"))]
     return [str(word) for mount in (*folders, *mounts) for word in mount]
@@ -119,6 +119,11 @@ def _host(hidden: Sequence[Path]) -> Iterator[tuple[object, ...]]:
     for path in (path.resolve() for path in hidden):
         if len(path.parts) > 2 and path.parts[1] in _SYSTEM and path.exists():
             yield ("--tmpfs", path, "--remount-ro", path) if path.is_dir() else ("--ro-bind", os.devnull, path)
+
+
+def _parents(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
 def _image(rootfs: Path) -> Iterator[tuple[object, ...]]:
