@@ -12,6 +12,7 @@ blobs = sa.Table(
     sa.Column("digest", sa.Text, primary_key=True),
     sa.Column("size", sa.BigInteger, nullable=False),
     sa.Column("condemned", sa.Boolean, nullable=False),
+    sa.Column("fingerprint", sa.LargeBinary),
 )
 
 pins = sa.Table(
