@@ -1,5 +1,8 @@
 import hashlib
+import os
 import random
+import sqlite3
+from contextlib import closing
 
 import httpx
 import openai
@@ -91,6 +94,39 @@ def test_downloads_are_conditional_and_refuse_a_range_past_the_end(api):
     path = f"/files/{file.id}/content"
     assert api.http.get(path, headers={"if-none-match": api.http.get(path).headers["etag"]}).status_code == 304
     assert api.http.get(path, headers={"range": "bytes=10-"}).status_code == 416
+
+
+def stored_large_file(api):
+    content = random.Random(1).randbytes(5 << 20)
+    file = api.openai.files.create(file=("a", content), purpose="user_data")
+    (stored,) = (api.server.data_dir / "blobs" / api.project).rglob(file.digest.removeprefix("sha256:"))
+    return content, f"/files/{file.id}/content", stored
+
+
+def test_a_blob_that_is_only_partly_in_memory_downloads_whole(api):
+    content, path, stored = stored_large_file(api)
+    with stored.open("rb") as blob:
+        os.posix_fadvise(blob.fileno(), 1_500_000, 0, os.POSIX_FADV_DONTNEED)
+    assert api.http.get(path).content == content
+
+
+def test_a_large_blob_from_before_fingerprints_is_verified_by_its_digest(api):
+    content, path, stored = stored_large_file(api)
+    with closing(sqlite3.connect(api.server.data_dir / "catalog.db", timeout=30)) as db, db:
+        forget = "UPDATE blobs SET fingerprint = NULL WHERE project = ? AND fingerprint IS NOT NULL"
+        assert db.execute(forget, [api.project]).rowcount == 1
+    assert api.http.get(path).content == content
+    stored.write_bytes(content[:-1] + b"!")
+    with pytest.raises(httpx.RemoteProtocolError):
+        api.http.get(path)
+
+
+@pytest.mark.parametrize("length", [3 << 20, (5 << 20) + 1])
+def test_a_blob_that_has_shrunk_or_grown_never_downloads_whole(api, length):
+    _, path, stored = stored_large_file(api)
+    os.truncate(stored, length)
+    with pytest.raises(httpx.RemoteProtocolError):
+        api.http.get(path)
 
 
 @pytest.mark.parametrize("size", [100, 5 << 20])

@@ -31,6 +31,12 @@ class BlobStoreContract:
         (tmp_path / "large").unlink()
         assert digest_of(read(store, digest_of(content))) == digest_of(content)
 
+    def test_reads_that_do_not_wait_and_reads_that_do_go_on_from_each_other(self, store):
+        content = random.Random(2).randbytes(100_000)
+        with closing(store.open("p", put(store, content), 5)) as reader:
+            pieces = iter(lambda: reader.read_ready(7000) + reader.read(3000), b"")
+            assert b"".join(pieces) == content[5:]
+
     def test_reads_from_an_offset(self, store):
         assert read(store, put(store, b"0123456789"), start=7) == b"789"
 

@@ -1,9 +1,9 @@
 """A project's blobs, as the rest of the service sees them: asynchronous, and verified as they are read."""
 
 import asyncio
-import hashlib
+import math
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -12,10 +12,16 @@ from skillyard.errors import Damaged, Unavailable
 from skillyard.storage import schema
 from skillyard.storage.blobstore import BlobStore, Reader
 from skillyard.storage.catalog import Catalog
+from skillyard.storage.checksums import Digesting, Fingerprinting
 from skillyard.storage.digests import digest_of, is_digest
 from skillyard.storage.pins import Pins
+from skillyard.storage.prepared import Prepared
 
 CHUNK_BYTES = 1 << 20
+
+_ROW = (schema.blobs.c.project == sa.bindparam("project")) & (schema.blobs.c.digest == sa.bindparam("digest"))
+_SIZE = Prepared(sa.select(schema.blobs.c.size).where(_ROW, ~schema.blobs.c.condemned))
+_RECORDED = Prepared(sa.select(schema.blobs.c.size, schema.blobs.c.fingerprint).where(_ROW))
 
 
 class Blobs:
@@ -38,10 +44,8 @@ class Blobs:
         """None if the project has no such blob, or if `digest` is not a digest at all."""
         if not is_digest(digest):
             return None
-        blobs = schema.blobs.c
-        query = sa.select(blobs.size).where(blobs.project == project, blobs.digest == digest, ~blobs.condemned)
-        row = await self._catalog.row(query)
-        return None if row is None else int(row.size)
+        row = await self._catalog.read(lambda db: _SIZE.first(db, {"project": project, "digest": digest}))
+        return None if row is None else int(row[0])
 
     async def stored_bytes(self, project: str) -> int:
         query = sa.select(sa.func.sum(schema.blobs.c.size)).where(schema.blobs.c.project == project)
@@ -59,42 +63,55 @@ class Blobs:
 
     async def stream(self, project: str, digest: str, start: int = 0) -> AsyncGenerator[bytes]:
         """The bytes from `start` to the end. The last chunk is held back until the whole blob has been verified."""
-        checksum = hashlib.sha256()
-        reader = await asyncio.to_thread(self._open, project, digest, 0)
-
-        def next_chunk() -> bytes:
-            chunk = reader.read(CHUNK_BYTES)
-            checksum.update(chunk)
-            return chunk
-
-        def close(last_read: asyncio.Future[bytes]) -> None:
-            last_read.exception()  # Nobody is left to tell, and asyncio would log it.
-            reader.close()
-
+        row = await self._catalog.read(lambda db: _RECORDED.first(db, {"project": project, "digest": digest}))
+        left, fingerprint = row or (math.inf, None)
+        checksum = Fingerprinting(fingerprint) if fingerprint else Digesting()
         held = b""
-        ahead = asyncio.get_running_loop().run_in_executor(None, next_chunk)
-        try:
-            while chunk := await asyncio.shield(ahead):
-                ahead = asyncio.get_running_loop().run_in_executor(None, next_chunk)
+        async with aclosing(self._chunks(project, digest, 0)) as chunks:
+            async for chunk in chunks:
+                if (left := left - len(chunk)) < 0:  # A client that has all the bytes it was promised asks no more.
+                    raise _altered(digest)
+                checksum.update(chunk)
                 if held:
                     yield held
                 held, start = chunk[start:], max(0, start - len(chunk))
-        finally:
-            ahead.add_done_callback(close)
-        if f"sha256:{checksum.hexdigest()}" != digest:
+        if checksum.result() != (fingerprint or digest):
             raise _altered(digest)
         if held:
             yield held
 
     async def stream_part(self, project: str, digest: str, start: int, length: int) -> AsyncGenerator[bytes]:
         """Some of a blob's bytes. A part cannot be verified without reading the rest, and is not."""
-        with closing(await asyncio.to_thread(self._open, project, digest, start)) as reader:
+        async with aclosing(self._chunks(project, digest, start)) as chunks:
             while length:
-                chunk = await asyncio.to_thread(reader.read, min(length, CHUNK_BYTES))
-                if not chunk:
+                if not (chunk := (await anext(chunks, b""))[:length]):
                     raise _altered(digest)
                 length -= len(chunk)
                 yield chunk
+
+    async def _chunks(self, project: str, digest: str, start: int) -> AsyncGenerator[bytes]:
+        """What is in memory is read on the event loop: handing it over from a thread would take as long again."""
+        reader = await asyncio.to_thread(self._open, project, digest, start)
+        reading: asyncio.Future[bytes] | None = None
+
+        def close(last_read: asyncio.Future[bytes]) -> None:
+            last_read.exception()  # Nobody is left to tell, and asyncio would log it.
+            reader.close()
+
+        try:
+            while True:
+                if chunk := reader.read_ready(CHUNK_BYTES):
+                    await asyncio.sleep(0)
+                else:
+                    reading = asyncio.get_running_loop().run_in_executor(None, reader.read, CHUNK_BYTES)
+                    if not (chunk := await asyncio.shield(reading)):
+                        return
+                yield chunk
+        finally:
+            if reading:
+                reading.add_done_callback(close)
+            else:
+                reader.close()
 
     def _open(self, project: str, digest: str, start: int) -> Reader:
         reader = self.store.open(project, digest, start)

@@ -10,6 +10,9 @@ from skillyard.storage.digests import Blob
 class Reader(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
+    def read_ready(self, size: int, /) -> bytes:
+        """As many of the next bytes as can be had without waiting, which may always be none."""
+
     def close(self) -> None: ...
 
 

@@ -1,8 +1,10 @@
 """Blobs in a local folder: `<root>/<project>/sha256/<first two digits>/<hex>`."""
 
+import io
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,7 +48,7 @@ class FolderStore:
     def open(self, project: str, digest: str, start: int = 0) -> Reader | None:
         with disk_errors():
             try:
-                file = self._path(project, digest).open("rb")
+                file = _BlobFile(self._path(project, digest))
             except FileNotFoundError:
                 return None
             file.seek(start)
@@ -80,6 +82,23 @@ class FolderStore:
     def _path(self, project: str, digest: str) -> Path:
         name = hex_of(digest)
         return self._root.joinpath(project, "sha256", name[:2], name)
+
+
+class _BlobFile(io.FileIO):
+    _buffer = memoryview(b"")
+
+    def read_ready(self, size: int, /) -> bytes:
+        """What is in the page cache."""
+        if sys.platform != "linux" or not hasattr(os, "RWF_NOWAIT"):
+            return b""
+        if len(self._buffer) != size:
+            self._buffer = memoryview(bytearray(size))
+        try:
+            count = os.preadv(self.fileno(), [self._buffer], self.tell(), os.RWF_NOWAIT)
+        except OSError:  # It would wait, or this file system cannot tell. A real failure shows in `read` too.
+            return b""
+        self.seek(count, os.SEEK_CUR)
+        return bytes(self._buffer[:count])
 
 
 @contextmanager

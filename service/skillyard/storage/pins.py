@@ -1,19 +1,20 @@
 """Writing blobs. A writer pins each digest before it stores it, so that collection cannot race it."""
 
 import asyncio
-import hashlib
 import secrets
 import time
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 import sqlalchemy as sa
+from msgspec.structs import asdict
 
 from skillyard.storage import leases, schema
 from skillyard.storage.blobstore import BlobStore
 from skillyard.storage.catalog import Catalog, after_commit, serialize
-from skillyard.storage.digests import Blob, describe
+from skillyard.storage.checksums import Measured, Measuring, measure
+from skillyard.storage.digests import Blob
 from skillyard.storage.folder import disk_errors
 from skillyard.storage.prepared import Prepared, insert_missing
 
@@ -47,13 +48,13 @@ class Pins:
         return await self._put_stream(content)
 
     async def put_many(self, contents: Sequence[bytes | Path]) -> list[Blob]:
-        blobs = await asyncio.to_thread(lambda: [describe(content) for content in contents])
-        await self._store_all(dict(zip(blobs, contents, strict=True)))
-        return blobs
+        measured = await asyncio.to_thread(lambda: [measure(content) for content in contents])
+        await self._store_all(measured, contents)
+        return [each.blob for each in measured]
 
     async def _put_stream(self, chunks: AsyncIterable[bytes]) -> Blob:
         path = self._scratch / secrets.token_hex(16)
-        checksum, buffer, size = hashlib.sha256(), bytearray(), 0
+        measuring, buffer = Measuring(), bytearray()
         spool: IO[bytes] | None = None
 
         def spill() -> None:
@@ -62,37 +63,38 @@ class Pins:
                 spool = spool or path.open("wb")
                 spool.write(buffer)
                 spool.flush()
-            checksum.update(buffer)
+            measuring.update(buffer)
             buffer.clear()
 
         try:
             async for chunk in chunks:
                 buffer += chunk
-                size += len(chunk)
                 if len(buffer) >= _BUFFER_BYTES:
                     await asyncio.to_thread(spill)
             if spool is None:
                 return await self.put(bytes(buffer))
             await asyncio.to_thread(spill)
-            blob = Blob(f"sha256:{checksum.hexdigest()}", size)
-            await self._store_all({blob: path})
-            return blob
+            measured = measuring.result()
+            await self._store_all([measured], [path])
+            return measured.blob
         finally:
             path.unlink(missing_ok=True)
             if spool is not None:
                 with disk_errors():
                     spool.close()
 
-    async def _store_all(self, contents: dict[Blob, bytes | Path]) -> None:
-        new = [blob for blob in contents if blob.digest not in self._stored]
+    async def _store_all(self, measured: Sequence[Measured], contents: Sequence[bytes | Path]) -> None:
+        content_of = {each.blob: content for each, content in zip(measured, contents, strict=True)}
+        fingerprints = {each.blob: each.fingerprint for each in measured if each.blob.digest not in self._stored}
+        new = list(fingerprints)
         if not new:
             return
-        while not await self._catalog.write(lambda db: self._pin(db, new)):
+        while not await self._catalog.write(lambda db: self._pin(db, fingerprints)):
             await asyncio.sleep(0.05)
 
         def store(share: list[Blob]) -> None:
             for blob in share:
-                self._store.put(self.project, blob.digest, contents[blob])
+                self._store.put(self.project, blob.digest, content_of[blob])
 
         shares = [new[lane::_PARALLEL_PUTS] for lane in range(min(len(new), _PARALLEL_PUTS))]
         # Every lane must have stopped before a failure lets go of the pins.
@@ -102,10 +104,10 @@ class Pins:
                 raise outcome
         self._stored.update(blob.digest for blob in new)
 
-    def _pin(self, db: sa.Connection, blobs: list[Blob]) -> bool:
+    def _pin(self, db: sa.Connection, fingerprints: Mapping[Blob, bytes | None]) -> bool:
         """False while a collector is deleting one of these blobs: storing it now could be undone."""
         serialize(db, collection_lease(self.project), shared=True)
-        blobs = sorted(blobs, key=lambda blob: blob.digest)
+        blobs = sorted(fingerprints, key=lambda blob: blob.digest)
         for start in range(0, len(blobs), _BATCH):
             batch = {"of": self.project, "digests": [blob.digest for blob in blobs[start : start + _BATCH]]}
             if db.execute(_FIND_CONDEMNED, batch).first():
@@ -122,10 +124,8 @@ class Pins:
             _EXPIRE.run(db, {"by": self._writer, "expires_at": self._expires_at})
         pin = {"project": self.project, "writer": self._writer, "expires_at": self._expires_at}
         _PIN.run_each(db, [pin | {"digest": b.digest} for b in blobs])
-        _ANNOUNCE.run_each(
-            db,
-            [{"project": self.project, "digest": b.digest, "size": b.size, "condemned": False} for b in blobs],
-        )
+        row = {"project": self.project, "condemned": False}
+        _ANNOUNCE.run_each(db, [row | asdict(blob) | {"fingerprint": fingerprints[blob]} for blob in blobs])
         return True
 
     def release(self, db: sa.Connection) -> None:

@@ -15,6 +15,7 @@ from boto3.exceptions import S3UploadFailedError
 from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.response import StreamingBody
 from msgspec import Struct
 
 from skillyard.errors import InvalidRequest, Unavailable
@@ -84,7 +85,7 @@ class S3Store:
                 if _code(error) == "NoSuchKey":
                     return None
                 if _code(error) == "InvalidRange":
-                    return io.BytesIO()
+                    return _Download(io.BytesIO())
                 raise
         return _Download(reply["Body"])
 
@@ -167,12 +168,15 @@ class S3Store:
 
 
 class _Download:
-    def __init__(self, body: Reader) -> None:
+    def __init__(self, body: StreamingBody | io.BytesIO) -> None:
         self._body = body
 
     def read(self, size: int, /) -> bytes:
         with _outages():
             return self._body.read(size)
+
+    def read_ready(self, size: int, /) -> bytes:
+        return b""
 
     def close(self) -> None:
         self._body.close()
