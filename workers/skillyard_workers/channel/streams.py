@@ -11,11 +11,12 @@ import msgspec
 
 from skillyard_workers.bytestream import ByteStream
 from skillyard_workers.channel.errors import GuestLost, Reason, Refused
-from skillyard_workers.channel.frames import FrameReader, frame
+from skillyard_workers.channel.frames import FrameReader
 from skillyard_workers.channel.messages import Content
 from skillyard_workers.guest import wire
 
 T = TypeVar("T")
+Payload = bytes | memoryview
 
 # A guest that owes an answer and sends nothing for this long has stalled.
 PATIENCE_SECONDS = 300.0
@@ -34,7 +35,7 @@ class Channel:
         self._transport = transport
         self._streams: dict[int, Stream] = {}
         self._ids = count(1)
-        self._outbox: list[bytes] = []
+        self._outbox: list[Payload] = []
         self._posted = asyncio.Event()
         self._ended = asyncio.Event()
         self._pinger = asyncio.get_running_loop().call_later(wire.PING_SECONDS, self._ping)
@@ -49,11 +50,11 @@ class Channel:
         self.post(wire.OPEN, stream_id, request)
         return stream
 
-    def post(self, kind: int, stream_id: int, payload: bytes = b"") -> None:
+    def post(self, kind: int, stream_id: int, payload: Payload = b"") -> None:
         """Queues a frame without waiting."""
         if not self.lost:
-            self._outbox.append(frame(kind, stream_id, payload))
-            self.backlog += len(self._outbox[-1])
+            self._outbox += wire.HEADER.pack(kind, stream_id, len(payload)), payload
+            self.backlog += wire.HEADER.size + len(payload)
             self._posted.set()
 
     def abandon(self, why: str) -> GuestLost:
@@ -187,7 +188,7 @@ class Stream:
     async def result(self, shape: type[T]) -> T:
         return await self.expect(wire.RESULT, shape)
 
-    async def send(self, kind: int, payload: bytes = b"") -> bool:
+    async def send(self, kind: int, payload: Payload = b"") -> bool:
         """False once the stream has finished; `receive` then tells why."""
         cost = len(payload) + wire.FRAME_COST
         self.allowance -= cost
@@ -208,7 +209,7 @@ class Stream:
     async def send_content(self, content: Content) -> bool:
         if isinstance(content, bytes):
             for start in range(0, len(content), wire.MAX_PAYLOAD):
-                if not await self.send(wire.DATA, content[start : start + wire.MAX_PAYLOAD]):
+                if not await self.send(wire.DATA, memoryview(content)[start : start + wire.MAX_PAYLOAD]):
                     return False
         else:
             async for chunk in content:

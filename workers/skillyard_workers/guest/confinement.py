@@ -19,6 +19,8 @@ _CAPABILITY_VERSION_3 = 0x20080522
 _SIOCGIFFLAGS = 0x8913
 _SIOCSIFFLAGS = 0x8914
 _IFF_UP = 1
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _INTERFACE_REQUEST = struct.Struct("16sH22x")
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -54,6 +56,13 @@ class AsGuest:
         os.seteuid(os.getuid())
         # A change of uid resets this flag to the system's default.
         _prctl(_PR_SET_DUMPABLE, 0)
+
+
+def keep_buffers() -> None:
+    """By default glibc gives each large buffer back at once, and a transfer spends its time on page faults."""
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 8 << 20)
 
 
 def release_memory() -> None:

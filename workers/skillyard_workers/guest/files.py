@@ -88,7 +88,7 @@ class _Writer:
         turn = Turn()
         kind, payload = await stream.receive()
         while kind != wire.END:
-            what, relative, detail = codec.decode(payload)
+            what, relative, detail = codec.decode(bytes(payload))
             path = f"{root}/{os.fsdecode(relative)}"
             folder, _, name = path.rpartition("/")
             self._container.writes += 1
@@ -112,7 +112,7 @@ class _Writer:
             await turn.share()
         return written
 
-    async def _write_file(self, stream: Stream, parent: int, name: str, executable: bool) -> tuple[int, bytes]:
+    async def _write_file(self, stream: Stream, parent: int, name: str, executable: bool) -> tuple[int, memoryview]:
         """Returns the frame that follows the file's data."""
         temporary = _temporary_name()
         with self._owner:

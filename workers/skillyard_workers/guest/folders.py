@@ -79,7 +79,7 @@ def remove(name: str, parent: int | None = None) -> None:
         os.rmdir(name, dir_fd=parent)
 
 
-def write_all(fd: int, data: bytes) -> None:
+def write_all(fd: int, data: bytes | memoryview) -> None:
     while data:
         data = data[os.write(fd, data) :]
 

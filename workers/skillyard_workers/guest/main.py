@@ -7,7 +7,7 @@ import os
 from . import files, loop
 from .capture import capture
 from .commands import Commands
-from .confinement import confine
+from .confinement import confine, keep_buffers
 from .container import Container
 from .disk import Disk
 from .processes import Processes
@@ -39,6 +39,7 @@ def main() -> None:
     ) -> object:
         del operations["setup"]
         confine(uid, guest_uid, seccomp)
+        keep_buffers()
         watchdog = Watchdog(table, Disk(disk_bytes), max_processes, rlimits)
         operations.update(_operations(Container(table, watchdog, env, programs)))
         return True

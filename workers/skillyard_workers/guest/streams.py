@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     Operation = Callable[..., Awaitable[object]]
 
-_SMALL_READ = 16 << 10
+_BULK = 16 << 10
 
 _REASONS = {
     errno.ENOENT: "not_found",
@@ -45,7 +45,7 @@ class Stream:
     task: Task
 
     def __init__(self, channel: Channel, stream_id: int) -> None:
-        self.inbox: list[tuple[int, bytes]] = []
+        self.inbox: list[tuple[int, memoryview]] = []
         self.window = wire.WINDOW
         self._channel = channel
         self._id = stream_id
@@ -69,7 +69,7 @@ class Stream:
     async def note(self, message: object) -> None:
         await self.send(wire.NOTE, codec.encode(message))
 
-    def take(self) -> tuple[int, bytes]:
+    def take(self) -> tuple[int, memoryview]:
         kind, payload = self.inbox.pop(0)
         self._consumed += len(payload) + wire.FRAME_COST
         if self._consumed >= wire.WINDOW // 4:
@@ -77,7 +77,7 @@ class Stream:
             self._consumed = 0
         return kind, payload
 
-    async def receive(self) -> tuple[int, bytes]:
+    async def receive(self) -> tuple[int, memoryview]:
         while not self.inbox:
             await Pause()
         return self.take()
@@ -128,38 +128,38 @@ class Channel:
         """Ends the process, and with it the container, when the host is gone."""
         os.set_blocking(self._input, False)
         os.set_blocking(self._output, False)
-        buffer = bytearray()
-        deadline = monotonic() + wire.SILENCE_SECONDS
-        data = b""
         while True:
-            await Pause([self._input], until=deadline)
+            kind, stream_id, length = wire.HEADER.unpack(await self._read(wire.HEADER.size))
+            payload = await self._read(length)
+            self._deliver(kind, stream_id, payload)
+            if length > _BULK:
+                await Pause(until=0)
+
+    async def _read(self, size: int) -> memoryview:
+        """Into a buffer of that very size, so that data on its way to a file or a socket is never copied."""
+        whole = rest = memoryview(bytearray(size))
+        deadline = monotonic() + wire.SILENCE_SECONDS
+        while rest:
             try:
-                # A large buffer is mapped and unmapped for each read, which only a transfer makes up for.
-                data = os.read(self._input, wire.MAX_PAYLOAD if len(data) >= _SMALL_READ else _SMALL_READ)
+                count = os.readv(self._input, [rest])
             except BlockingIOError:
                 if monotonic() < deadline:
+                    await Pause([self._input], until=deadline)
                     continue
-                data = b""
+                count = 0
             except OSError:
-                data = b""
-            if not data:
+                count = 0
+            if not count:
                 os._exit(0)
-            deadline = monotonic() + wire.SILENCE_SECONDS
-            buffer += data
-            while len(buffer) >= wire.HEADER.size:
-                kind, stream_id, length = wire.HEADER.unpack_from(buffer)
-                end = wire.HEADER.size + length
-                if len(buffer) < end:
-                    break
-                self._deliver(kind, stream_id, bytes(buffer[wire.HEADER.size : end]))
-                del buffer[:end]
+            rest, deadline = rest[count:], monotonic() + wire.SILENCE_SECONDS
+        return whole
 
-    def _deliver(self, kind: int, stream_id: int, payload: bytes) -> None:
+    def _deliver(self, kind: int, stream_id: int, payload: memoryview) -> None:
         """Runs the stream's task at once, so that frames of different streams take effect in their order."""
         stream = self._streams.get(stream_id)
         if kind == wire.OPEN:
             stream = self._streams[stream_id] = Stream(self, stream_id)
-            stream.task = Task(self._answer(stream, stream_id, payload))
+            stream.task = Task(self._answer(stream, stream_id, bytes(payload)))
             stream.task.step()
         elif stream and kind == wire.CANCEL:
             del self._streams[stream_id]
