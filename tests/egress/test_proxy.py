@@ -14,6 +14,7 @@ from skillyard_workers.egress.policy import Origin, Secret
 # The rig's dialer sends these to a loopback port, or nowhere.
 PUBLIC, ALSO_PUBLIC = "93.184.216.34", "93.184.216.35"
 SECRET = Secret("api.test", "API_KEY", "hunter2-0123456789")
+LARGE = random.Random(1).randbytes(3 << 20)
 
 
 @pytest.fixture(params=["plain", "tunnelled", "intercepted"])
@@ -81,6 +82,26 @@ def test_large_bodies_arrive_whole(proxy, sites, url):
     assert proxy.client.put(f"{url}/mirror", content=iter([data[:100], data[100:]])).content == data
 
 
+def test_a_connection_is_used_again_after_a_large_reply_unless_the_server_says_no(proxy, sites, url):
+    sites.pages["/keep"] = lambda visit: visit.reply(LARGE)
+    sites.pages["/close"] = lambda visit: visit.reply(LARGE, Connection="close")
+    assert proxy.client.head(f"{url}/keep").content == b""
+    for path in ("keep", "keep", "close", "keep"):
+        assert proxy.client.get(f"{url}/{path}").content == LARGE
+    assert len(proxy.dialed) == 2
+
+
+def test_what_a_server_sends_beyond_a_large_reply_is_not_taken_for_the_next(proxy, sites):
+    def too_much(visit):
+        visit.begin(Content_Length=len(LARGE))
+        visit.wfile.write(LARGE + b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nforged")
+
+    sites.pages["/much"] = too_much
+    sites.serve("/next", "real")
+    assert proxy.allow("api.test").client.get("http://api.test/much").content == LARGE
+    assert proxy.client.get("http://api.test/next").text == "real"
+
+
 def test_a_reply_streams_as_it_is_made(proxy, sites, url):
     received = threading.Event()
 
@@ -96,10 +117,11 @@ def test_a_reply_streams_as_it_is_made(proxy, sites, url):
         assert b"".join(chunks) == b"data: two\n\n"
 
 
-def test_a_reply_that_is_cut_off_stays_cut_off(proxy, sites, url):
+@pytest.mark.parametrize("body", [b"12345", LARGE], ids=["small", "large"])
+def test_a_reply_that_is_cut_off_stays_cut_off(proxy, sites, url, body):
     def half(visit):
-        visit.begin(Content_Length=10)
-        visit.wfile.write(b"12345")
+        visit.begin(Content_Length=2 * len(body))
+        visit.wfile.write(body)
         visit.close_connection = True
 
     sites.pages["/half"] = half

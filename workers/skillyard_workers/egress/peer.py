@@ -8,6 +8,7 @@ from skillyard_workers.bytestream import ByteStream
 from skillyard_workers.egress.streams import Rewound
 
 MAX_HEAD = 1 << 16
+_BULK = 1 << 18
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -16,11 +17,31 @@ class Peer:
     def __init__(self, stream: ByteStream, our_role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.stream = stream
         self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD)
+        self._owed = 0
+        """The rest of a reply's Content-Length."""
+        self._past_h11 = False
 
     async def receive(self) -> h11.Event | type[h11.PAUSED]:
+        if self._past_h11:
+            return await self._receive_body() if self._owed > 0 else h11.EndOfMessage()
         while (event := self.http.next_event()) is h11.NEED_DATA:
+            if self._owed > _BULK:
+                self._past_h11 = True
+                return await self._receive_body()
             self.http.receive_data(await self.stream.receive())
+        if isinstance(event, h11.Response):
+            self._owed = _content_length(event.headers.raw_items())
+        else:
+            self._owed = self._owed - len(event.data) if isinstance(event, h11.Data) else 0
         assert isinstance(event, h11.Event) or event is h11.PAUSED
+        return event
+
+    async def _receive_body(self) -> h11.Data:
+        """h11 has checked the length, and would only copy each byte three times to count it."""
+        if not (data := await self.stream.receive()):
+            raise ConnectionResetError
+        event = h11.Data(data=data[: self._owed])
+        self._owed -= len(data)  # Below zero the server has sent too much, and the connection is not used again.
         return event
 
     async def final_reply(self) -> h11.Response:
@@ -40,6 +61,9 @@ class Peer:
 
     def next_cycle(self) -> bool:
         """Gets ready for another request, if the connection can carry one."""
+        if self.http.our_state is h11.DONE and self._past_h11 and self._owed == 0:
+            self.http, self._past_h11 = h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_HEAD), False
+            return True
         if self.http.our_state is h11.DONE and self.http.their_state is h11.DONE:
             self.http.start_next_cycle()
             return True
@@ -65,6 +89,11 @@ def values(headers: Headers, name: bytes) -> list[bytes]:
     """The elements of a header that is a list of case-insensitive words."""
     words = (word for key, value in headers if key.lower() == name for word in value.lower().split(b","))
     return [word.strip() for word in words if word.strip()]
+
+
+def _content_length(headers: Headers) -> int:
+    lengths = [] if values(headers, b"transfer-encoding") else values(headers, b"content-length")
+    return int(lengths[0]) if lengths else 0
 
 
 def without(headers: Headers, *names: bytes) -> Headers:
