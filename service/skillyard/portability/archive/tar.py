@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from skillyard.errors import TooLarge
 from skillyard.portability.archive.layout import BLOB, BLOBS, DOCUMENT, Contents, blob_name, fault
-from skillyard.skills.archives import TarStream
+from skillyard.skills.tars import TarStream
 
 _CHUNK_BYTES = 1 << 20
 _MAX_ENTRIES = 2_000_000
