@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
@@ -79,12 +79,22 @@ def timeline(record: Record) -> list[Entry]:
 
 def steps_of(log: list[Event]) -> dict[str, int]:
     """For each event, the number of its own agent's latest model call among all those on its branch."""
-    latest: dict[str | None, dict[str | None, int]] = {}
+    children = Counter(event.parent for event in log)
+    tips: dict[str | None, tuple[int, dict[str | None, int]]] = {}
+    steps = {}
     for event in log:
-        latest[event.id] = before = latest.get(event.parent, {})
+        calls, latest = tips.get(event.parent, (0, {}))
+        children[event.parent] -= 1
+        if children[event.parent]:  # The log branches here, and a later child needs these too.
+            latest = dict(latest)
+        else:
+            tips.pop(event.parent, None)
         if event.type == events.ModelCalled.kind:
-            latest[event.id] = before | {event.agent: max(before.values(), default=0) + 1}
-    return {event.id: latest[event.id].get(event.agent, 0) for event in log}
+            latest[event.agent] = calls = calls + 1
+        if children[event.id]:
+            tips[event.id] = calls, latest
+        steps[event.id] = latest.get(event.agent, 0)
+    return steps
 
 
 class _Calls:
