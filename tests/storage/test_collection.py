@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from skillyard.errors import Damaged
 from skillyard.storage import refs, schema
 from skillyard.storage.digests import digest_of
-from skillyard.storage.trees import Entry
+from skillyard.storage.trees import MAX_DEPTH, Entry
 
 pytestmark = pytest.mark.anyio
 
@@ -50,6 +50,17 @@ async def test_only_what_nothing_names_is_deleted(storage):
     assert await storage.holders("p", {digest_of(b"shared"), digest_of(b"own")}) == {digest_of(b"shared"): ["kept"]}
 
 
+async def test_a_pass_reads_only_the_trees_that_are_new_since_the_last(storage, monkeypatch):
+    old = await own(storage, "old", {"d/f": b"old"})
+    storage.trees.forget("p", stored(storage))
+    await storage.collect("p")
+    monkeypatch.setattr(storage.blobs.store, "open", lambda *_: pytest.fail("read again"))
+    await own(storage, "new", {"f": b"new"})
+    await disown(storage, "new")
+    assert len(await storage.collect("p")) == 2
+    assert stored(storage) == await storage.trees.closure("p", [old])
+
+
 async def test_callers_that_arrive_during_a_pass_share_the_next_one(storage, monkeypatch):
     await own(storage, "late", {"f": b"released after the marking began"})
     mark, passes, latecomers = storage.trees.closure, [], []
@@ -70,15 +81,24 @@ async def test_callers_that_arrive_during_a_pass_share_the_next_one(storage, mon
 async def test_an_owner_that_is_erased_while_holders_are_sought_holds_nothing(storage, monkeypatch):
     await own(storage, "a-leaving", {"f": b"shared", "g": b"own"})
     await own(storage, "b-staying", {"f": b"shared"})
-    reachable = storage.reachable
+    read = storage.catalog.read
 
-    async def reachable_after_an_erase(project, roots):
+    async def read_before_an_erase(work):
+        monkeypatch.undo()
+        found = await read(work)
         await disown(storage, "a-leaving")
         await storage.collect("p")
-        return await reachable(project, roots)
+        return found
 
-    monkeypatch.setattr(storage, "reachable", reachable_after_an_erase)
+    monkeypatch.setattr(storage.catalog, "read", read_before_an_erase)
     assert await storage.holders("p", {digest_of(b"shared")}) == {digest_of(b"shared"): ["b-staying"]}
+
+
+async def test_holders_are_found_at_any_depth(storage):
+    await own(storage, "deep", {"d/" * MAX_DEPTH + "f": b"shared"})
+    root = await own(storage, "flat", {"f": b"shared", "g": b"shared"})
+    wanted = {digest_of(b"shared"), root}
+    assert await storage.holders("p", wanted) == {digest_of(b"shared"): ["deep", "flat"], root: ["flat"]}
 
 
 async def test_a_pin_protects_a_blob_until_its_block_ends(storage):

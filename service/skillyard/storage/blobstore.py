@@ -19,6 +19,9 @@ class Reader(Protocol):
 class BlobStore(Protocol):
     """Blocking, and safe to call from many threads. Any method raises `Unavailable` when the store cannot work."""
 
+    parallel_reads: int
+    """How many small blobs are best read at once."""
+
     def put(self, project: str, digest: str, content: bytes | Path) -> None:
         """Store all of `content` durably, or none of it. A damaged earlier copy is replaced."""
 

@@ -15,6 +15,8 @@ from skillyard.storage.digests import Blob, describe, hex_of, is_digest
 
 
 class FolderStore:
+    parallel_reads = 1
+
     def __init__(self, root: Path, scratch: Path) -> None:
         """Blobs are written in `scratch` and renamed into place, so both must be on one file system."""
         self._root = root

@@ -29,10 +29,9 @@ async def collect(catalog: Catalog, store: BlobStore, trees: Trees, project: str
     """Stops at a damaged tree, before deleting anything: what is below that tree cannot be known."""
     async with leases.holding(catalog, collection_lease(project)) as lease:
         await catalog.write(partial(_drop_released_pins, project, lease))
-        roots = await catalog.read(lambda db: refs.find(db, project))
-        live = await trees.closure(project, {ref.digest for ref in roots if ref.is_tree})
-        live.update(ref.digest for ref in roots)
-        unmarked = await catalog.read(partial(_unmarked, project, live))
+        held_trees, held_blobs = await catalog.read(lambda db: refs.roots(db, project))
+        below = await trees.closure(project, held_trees)
+        unmarked = await catalog.read(partial(_unmarked, project, below, held_blobs))
         if dry_run:
             return unmarked
 
@@ -52,10 +51,10 @@ def _drop_released_pins(project: str, lease: leases.Lease, db: sa.Connection) ->
     db.execute(sa.delete(pins).where(pins.c.project == project, pins.c.expires_at < time.time()))
 
 
-def _unmarked(project: str, live: set[str], db: sa.Connection) -> list[Blob]:
-    pinned = _pinned(db, project)
+def _unmarked(project: str, below: set[str], held: set[str], db: sa.Connection) -> list[Blob]:
+    spared = held | _pinned(db, project)
     stored = db.execute(sa.select(blobs.c.digest, blobs.c.size).where(blobs.c.project == project))
-    return [Blob(digest, size) for digest, size in stored if digest not in live and digest not in pinned]
+    return [Blob(digest, size) for digest, size in stored if digest not in below and digest not in spared]
 
 
 def _condemn(project: str, lease: leases.Lease, batch: Sequence[Blob], db: sa.Connection) -> list[Blob]:

@@ -43,3 +43,12 @@ def find(db: sa.Connection, project: str, *, owner: str | None = None, digest: s
     if digest is not None:
         query = query.where(refs.c.digest == digest)
     return [Ref(*row) for row in db.execute(query)]
+
+
+def roots(db: sa.Connection, project: str) -> tuple[set[str], set[str]]:
+    """The trees, and the blobs, that anyone holds."""
+    trees: set[str] = set()
+    blobs: set[str] = set()
+    for digest, is_tree in db.execute(sa.select(refs.c.digest, refs.c.is_tree).where(refs.c.project == project)):
+        (trees if is_tree else blobs).add(digest)
+    return trees, blobs

@@ -48,6 +48,8 @@ class Prepared(Struct, frozen=True, kw_only=True):
 
 
 class S3Store:
+    parallel_reads = 8
+
     def __init__(self, url: str) -> None:
         self.bucket, _, prefix = url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix.strip('/')}/".removeprefix("/")

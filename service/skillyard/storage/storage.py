@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -60,15 +61,25 @@ class Storage:
 
     async def holders(self, project: str, digests: set[str]) -> dict[str, list[str]]:
         """For each of these digests that is still needed, the owners that need it."""
-        by_owner = defaultdict(list)
-        for ref in await self.catalog.read(lambda db: refs.find(db, project)):
-            by_owner[ref.owner].append(ref)
-        found = defaultdict(list)
-        for owner, roots in sorted(by_owner.items()):
-            with suppress(Damaged):  # The owner has been erased since its refs were read.
-                for digest in digests & await self.reachable(project, roots):
-                    found[digest].append(owner)
-        return dict(found)
+        roots = await self.catalog.read(lambda db: refs.find(db, project))
+
+        @cache
+        def within(tree: str) -> frozenset[str]:
+            folders, files = self.trees.children_blocking(project, tree)
+            named = digests.intersection(folders + files)
+            for folder in folders:
+                named |= within(folder)
+            return frozenset(named)
+
+        def search() -> dict[str, list[str]]:
+            found = defaultdict(set)
+            for ref in roots:
+                with suppress(Damaged):  # The owner has been erased since its refs were read.
+                    for digest in (digests & {ref.digest}).union(within(ref.digest) if ref.is_tree else ()):
+                        found[digest].add(ref.owner)
+            return {digest: sorted(owners) for digest, owners in found.items()}
+
+        return await asyncio.to_thread(search)
 
 
 @contextmanager

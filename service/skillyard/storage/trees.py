@@ -1,14 +1,15 @@
 """Whole folders, as trees of trees. Paths are relative, with `/` between names."""
 
 import asyncio
-import threading
-from collections import OrderedDict, defaultdict
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from skillyard.errors import Damaged, TooLarge
 from skillyard.storage.blobs import Blobs
 from skillyard.storage.digests import digest_of
 from skillyard.storage.pins import Pins
+from skillyard.storage.recent import Recent
 from skillyard.storage.tree_format import EMPTY, Draft, Entry, decode
 
 __all__ = ["EMPTY", "Entry", "Trees", "build", "expand"]
@@ -16,11 +17,14 @@ __all__ = ["EMPTY", "Entry", "Trees", "build", "expand"]
 MAX_DEPTH = 256
 MAX_ENTRIES = 2_000_000
 _CACHED_ENTRIES = 100_000
+# Every erase walks all of its project's trees. This many digests are about 200 MB if no two are the same.
+_CACHED_CHILDREN = 1_500_000
 _BATCH = 512
-_PARALLEL_READS = 8
 
 Folder = Mapping[str, Entry]
 Changes = Mapping[str, Entry | None]
+Children = tuple[tuple[str, ...], tuple[str, ...]]
+"""The digests of the trees, and of the files, that a tree names."""
 
 
 def build(
@@ -86,9 +90,8 @@ def _too_deep() -> TooLarge:
 class Trees:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
-        self._cache: OrderedDict[tuple[str, str], Folder] = OrderedDict()
-        self._cached_entries = 0
-        self._lock = threading.Lock()
+        self._folders: Recent[Folder] = Recent(_CACHED_ENTRIES, lambda entries: len(entries) + 1)
+        self._children: Recent[Children] = Recent(_CACHED_CHILDREN, lambda both: sum(map(len, both)) + 3)
 
     async def write(self, pins: Pins, entries: Mapping[str, Entry]) -> str:
         """Store a folder whose files are already stored, and return its digest."""
@@ -100,12 +103,12 @@ class Trees:
         root, written = await asyncio.to_thread(build, changes, base, lambda tree: self.read_blocking(project, tree))
         await pins.put_many([content for content, _ in written.values()])
         for digest, (_, entries) in written.items():
-            self._remember(project, digest, entries)
+            self._folders.put((project, digest), entries)
         return root
 
     async def read(self, project: str, digest: str) -> Folder:
         """One folder's entries by name."""
-        cached = self._cache.get((project, digest))
+        cached = self._folders.get((project, digest))
         return await asyncio.to_thread(self.read_blocking, project, digest) if cached is None else cached
 
     async def walk(self, project: str, root: str, limit: int = MAX_ENTRIES) -> dict[str, Entry]:
@@ -127,45 +130,43 @@ class Trees:
         trees, files = set(pending), set()
 
         def read_all(digests: list[str]) -> tuple[set[str], set[str]]:
-            entries = [entry for digest in digests for entry in self.read_blocking(project, digest).values()]
-            return {e.digest for e in entries if e.kind == "folder"}, {e.digest for e in entries if e.kind == "file"}
+            found = [self.children_blocking(project, digest) for digest in digests]
+            return set().union(*(folders for folders, _ in found)), set().union(*(files for _, files in found))
 
         while pending:
-            batch, pending = pending[-_BATCH:], pending[:-_BATCH]
-            # On S3 each tree that is not cached is a round trip.
-            uncached = sum((project, digest) not in self._cache for digest in batch)
-            lanes = max(1, min(uncached, _PARALLEL_READS))
+            batch = pending[-_BATCH:]
+            del pending[-_BATCH:]
+            unknown = sum((project, digest) not in self._children for digest in batch)
+            lanes = max(1, min(unknown, self._blobs.store.parallel_reads))
             reads = (asyncio.to_thread(read_all, batch[lane::lanes]) for lane in range(lanes))
             for folders, contents in await asyncio.gather(*reads):
                 pending += folders - trees
                 trees |= folders
                 files |= contents
-        return trees | files
+        files |= trees
+        return files
+
+    def children_blocking(self, project: str, digest: str) -> Children:
+        if (children := self._children.get((project, digest))) is None:
+            entries = (self._folders.get((project, digest)) or self._load(project, digest)).values()
+            # Versions and snapshots have most of their digests in common.
+            folders = {sys.intern(entry.digest) for entry in entries if entry.kind == "folder"}
+            files = {sys.intern(entry.digest) for entry in entries if entry.kind == "file"}
+            self._children.put((project, digest), children := (tuple(folders), tuple(files)))
+        return children
 
     def read_blocking(self, project: str, digest: str) -> Folder:
-        if digest == EMPTY:
-            return {}
-        entries = self._cache.get((project, digest))
-        if entries is None:
-            try:
-                entries = decode(self._blobs.read_blocking(project, digest))
-            except ValueError as error:
-                raise Damaged(f"Blob {digest} is not a tree: {error}.", code="not_a_tree", retry=False) from error
-        self._remember(project, digest, entries)
+        if (entries := self._folders.get((project, digest))) is None:
+            self._folders.put((project, digest), entries := self._load(project, digest))
         return entries
 
     def forget(self, project: str, digests: Iterable[str]) -> None:
-        with self._lock:
-            for digest in digests:
-                if (entries := self._cache.pop((project, digest), None)) is not None:
-                    self._cached_entries -= len(entries) + 1
+        for digest in digests:
+            self._folders.drop((project, digest))
+            self._children.drop((project, digest))
 
-    def _remember(self, project: str, digest: str, entries: Folder) -> None:
-        with self._lock:
-            if (project, digest) in self._cache:
-                self._cache.move_to_end((project, digest))
-                return
-            self._cache[project, digest] = entries
-            self._cached_entries += len(entries) + 1
-            while self._cached_entries > _CACHED_ENTRIES:
-                self._cached_entries -= len(self._cache.popitem(last=False)[1]) + 1
+    def _load(self, project: str, digest: str) -> Folder:
+        try:
+            return {} if digest == EMPTY else decode(self._blobs.read_blocking(project, digest))
+        except ValueError as error:
+            raise Damaged(f"Blob {digest} is not a tree: {error}.", code="not_a_tree", retry=False) from error
