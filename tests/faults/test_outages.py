@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from tests.rigs import programs
-from tests.rigs.model_server import HOSTED_SHELL, drop, rate_limit, say, shell, stall
+from tests.rigs.model_server import HOSTED_SHELL, Gate, drop, rate_limit, say, shell, stall
+from tests.rigs.responses import respond, results
 from tests.rigs.service import eventually
 from tests.rigs.workload import Client, Refused, obedient
 
@@ -80,6 +81,33 @@ def test_a_postgresql_restart(postgres, start_server, model_server):
     catalog = {"database_url": postgres.database(), "secret_key": "k" * 32}
     server = start_server(**model_server.settings, **catalog, run_lease_seconds=2)
     ride_out(server, model_server, stopped(postgres), ["catalog database is unavailable"])
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("what", ["catalog", "store"])
+def test_a_background_run_waits_an_outage_out_and_runs_nothing_twice(request, what, start_server, model_server):
+    if what == "catalog":
+        service = request.getfixturevalue("postgres")
+        settings = {"database_url": service.database(), "secret_key": "k" * 32}
+    else:
+        service = request.getfixturevalue("minio")
+        settings = {"env": service.environment, "blob_url": f"s3://{service.bucket()}/blobs"}
+    server = start_server(**model_server.settings, **settings, run_lease_seconds=2)
+    gate = Gate()
+    turns = [shell("echo one >> log"), shell("echo two >> log") + stall(gate), shell("cat log"), "Done."]
+    script = model_server.script(lambda asked: turns[len(asked.results)])
+    id = respond(server.api, script, background=True).id
+    path = f"/responses/{id}"
+
+    assert gate.reached.wait(60)
+    with stopped(service):
+        gate.open()
+        eventually(lambda: "run suspended" in server.log, 90)
+
+    eventually(lambda: server.api.http.get(path).json().get("status") not in (None, "in_progress"), 120)
+    assert server.api.get(path)["status"] == "completed"
+    assert results(server.api.openai.responses.retrieve(id))[2].stdout == "one\ntwo\n"
+    assert "no damage" in server.admin("check").stdout
 
 
 @pytest.fixture(scope="module")
