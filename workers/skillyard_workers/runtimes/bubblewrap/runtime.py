@@ -100,6 +100,12 @@ class BubblewrapRuntime:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         remains.folder.mkdir(mode=0o700)
         ours, theirs = socket.socketpair()
+        lent: list[int] = []
+
+        def lend(path: str | Path) -> int:
+            lent.append(os.open(path, os.O_RDONLY))
+            return lent[-1]
+
         with theirs, open(remains.open_log(), "wb") as errors:
             try:
                 remains.note([group.path for group in groups])
@@ -109,16 +115,26 @@ class BubblewrapRuntime:
                 command = [
                     *("/bin/sh", "-c", _JOIN, "sh", *(str(group.entrance) for group in groups), "--"),
                     *(program, *_NAMESPACES, *_identity(uid), "--as-pid-1", "--hostname", "sandbox", "--chdir", "/"),
-                    *view.arguments(remains.folder, spec.image, groups, self._hidden),
+                    *view.arguments(remains.folder, spec.image, groups, self._hidden, lend),
                     *guest,
                 ]
                 channel = theirs.fileno()
                 process = subprocess.Popen(
-                    command, stdin=channel, stdout=channel, stderr=errors, env={}, cwd="/", start_new_session=True
+                    command,
+                    stdin=channel,
+                    stdout=channel,
+                    stderr=errors,
+                    pass_fds=lent,
+                    env={},
+                    cwd="/",
+                    start_new_session=True,
                 )
             except BaseException:
                 ours.close()
                 raise
+            finally:
+                for fd in lent:
+                    os.close(fd)
         self._ours[sandbox_id] = process, ours
         remains.note([group.path for group in groups], process.pid)
         return Started(

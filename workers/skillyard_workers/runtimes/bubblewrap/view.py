@@ -1,13 +1,16 @@
 """What a sandbox sees of the file system, as bubblewrap's arguments."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from skillyard_workers.channel.errors import CannotIsolate
 from skillyard_workers.guest import layout
 from skillyard_workers.runtimes.bubblewrap.cgroups import Group
 from skillyard_workers.runtimes.protocol import Image
+
+Lend = Callable[[str | Path], int]
+"""Opens a file for bubblewrap, which closes the descriptor once it has read it."""
 
 PACKAGES = "/run/packages"
 _STARTUP = "/run/python"
@@ -66,11 +69,13 @@ def prepare(folder: Path, image: Image, uid: int) -> None:
         (folder / name).chmod(0o644)
 
 
-def arguments(folder: Path, image: Image, groups: Sequence[Group], hidden: Sequence[Path]) -> list[str]:
-    mounts = list(_image(image.rootfs) if image.rootfs else _host(hidden))
+def arguments(folder: Path, image: Image, groups: Sequence[Group], hidden: Sequence[Path], lend: Lend) -> list[str]:
+    mounts = list(_image(image.rootfs) if image.rootfs else _host(hidden, lend))
     for name in ("passwd", "group", "hosts"):
+        if not image.rootfs:
+            mounts.append(("--file", lend(folder / name), f"/etc/{name}"))
         # An image's /etc is read-only, so only a file that it has can be covered.
-        if not image.rootfs or _is_plain_file(image.rootfs / "etc" / name):
+        elif _is_plain_file(image.rootfs / "etc" / name):
             mounts.append(("--ro-bind", folder / name, f"/etc/{name}"))
     if image.packages:
         mounts.append(("--ro-bind", image.packages, PACKAGES))
@@ -112,10 +117,13 @@ def python(image: Image) -> str:
     raise CannotIsolate("Containers use the system's Python, and there is no /usr/bin/python3. Install python3.")
 
 
-def _host(hidden: Sequence[Path]) -> Iterator[tuple[object, ...]]:
+def _host(hidden: Sequence[Path], lend: Lend) -> Iterator[tuple[object, ...]]:
     yield from (_show(Path("/", name), f"/{name}") for name in _SYSTEM if os.path.lexists(f"/{name}"))
     for name in (*_ETC, *(name for name in os.listdir("/etc") if name.startswith(_ETC_PREFIXES))):
-        yield "--ro-bind-try", f"/etc/{name}", f"/etc/{name}"
+        source = f"/etc/{name}"
+        # A small file is copied in less time than it takes to mount.
+        copied = os.path.isfile(source) and os.access(source, os.R_OK)
+        yield ("--file", lend(source), source) if copied else ("--ro-bind-try", source, source)
     for path in (path.resolve() for path in hidden):
         if len(path.parts) > 2 and path.parts[1] in _SYSTEM and path.exists():
             yield ("--tmpfs", path, "--remount-ro", path) if path.is_dir() else ("--ro-bind", os.devnull, path)
