@@ -28,6 +28,20 @@ def age(server, box, seconds):
         db.execute("update containers set last_active_at = last_active_at - ? where id = ?", (seconds, box.id))
 
 
+def test_a_lost_blank_snapshot_is_stored_again_and_stops_no_erase(start_server):
+    server = start_server(warm_containers=0)
+    old = Box.create(server.api)
+    blank = old.snapshot().removeprefix("sha256:")
+    server.stop()
+    next(server.data_dir.glob(f"blobs/**/{blank}")).unlink()
+    server.start()
+
+    server.api.delete(old.path)
+
+    assert Box.create(server.api).run("echo new > f; cat f") == "new\n"
+    assert "no damage" in server.admin("check").stdout
+
+
 def test_an_idle_container_sleeps_with_no_process_and_wakes_whole(drowsy):
     api, name = drowsy.project(), secrets.token_hex(8)
     api.post("/skills", files={"files": ("s.zip", skill_zip("demo", {"fact": "skill\n"}))})

@@ -8,7 +8,7 @@ from functools import partial
 import sqlalchemy as sa
 from msgspec import Struct
 
-from skillyard.errors import InvalidRequest, NotFound, RateLimited
+from skillyard.errors import Damaged, InvalidRequest, NotFound, RateLimited
 from skillyard.ids import new_id
 from skillyard.skills.registry import Skills
 from skillyard.storage import refs
@@ -28,12 +28,16 @@ from skillyard.workspaces.state import State
 from skillyard.workspaces.transfer import BLANK, BLANK_ENTRIES, DATA
 from skillyard_workers.channel.errors import Refused
 
-# Owns each project's blank snapshot for good, so that it is stored once and not for every first container.
+# Keeps each project's blank snapshot for good, so that it is not stored again whenever the last container has gone.
+# It holds blobs, not a tree: a damaged tree would stop collection, and nobody could delete this owner.
 _KEEPER = "blank"
 _OWNER = (
     sa.select(roots.c.owner)
     .where(roots.c.project == sa.bindparam("of"), roots.c.digest == sa.bindparam("tree"), roots.c.is_tree)
     .limit(1)
+)
+_KEPT = Prepared(
+    sa.select(roots.c.digest).where(roots.c.project == sa.bindparam("of"), roots.c.owner == _KEEPER).limit(1)
 )
 _HELD = Prepared(_OWNER)
 _HELD_UNTIL_COMMIT = Prepared(_OWNER.with_for_update(read=True))
@@ -84,9 +88,9 @@ class Creation:
         spec = self._host.spec(new.image, new.memory_limit)
         network = await self._host.network.seal(project, new.network_policy)
         # Checked here so that a refusal starts nothing and puts nothing to sleep, and again in the transaction.
-        borrowed = await self._storage.catalog.read(self._survey)
+        borrowed, kept = await self._storage.catalog.read(self._survey)
         async with self._storage.blobs.pinned(project) as pins:
-            if self._snapshot == BLANK and not borrowed:
+            if self._snapshot == BLANK and not borrowed and not (kept and await self._blank_is_whole()):
                 await self._storage.trees.write(pins, BLANK_ENTRIES)
             skills = await prepare(self._registry, pins, new.skills, new.budget)
             state = State(
@@ -115,8 +119,8 @@ class Creation:
                 if borrowed and not _HELD_UNTIL_COMMIT.first(db, {"of": project, "tree": self._snapshot}):
                     raise _Released
                 refs.hold(db, project, state.id, trees=[self._snapshot])
-                if self._snapshot == BLANK:
-                    refs.hold(db, project, _KEEPER, trees=[BLANK])
+                if self._snapshot == BLANK and not borrowed:
+                    refs.hold(db, project, _KEEPER, blobs=[BLANK, EMPTY])
                 inherited.write(db)
                 if skills.resolved:
                     skills.record(db, project, state.id)
@@ -124,15 +128,21 @@ class Creation:
 
             return (await residents.create(state, spec, record)).state
 
-    def _survey(self, db: sa.Connection) -> bool:
-        """Whether the snapshot is kept alive by another owner, rather than by pins."""
+    def _survey(self, db: sa.Connection) -> tuple[bool, bool]:
+        """Whether another owner holds the snapshot; and failing that, whether the blank one is kept."""
         self._require_quota(db, made=0)
         if self._new.snapshot_pinned:
-            return False
+            return False, False
         held = _HELD.first(db, {"of": self._project, "tree": self._snapshot}) is not None
         if not held and self._snapshot != BLANK:
             raise NotFound(f"There is no snapshot {self._snapshot!r}.", code="snapshot_not_found", param="snapshot")
-        return held
+        return held, not held and _KEPT.first(db, {"of": self._project}) is not None
+
+    async def _blank_is_whole(self) -> bool:
+        try:
+            return bool(await self._storage.blobs.read(self._project, BLANK))
+        except Damaged:
+            return False
 
     def _require_quota(self, db: sa.Connection, made: int) -> None:
         limit = self._host.settings.project_max_containers
