@@ -129,7 +129,8 @@ class Recorder:
             if ending:
                 claim.finish(db)
 
-        await self._catalog.write(write, flush=flush or bool(frames))  # A frame is sent as soon as it is committed.
+        # Callers hear of a frame, and of the end, as soon as it is committed.
+        await self._catalog.write(write, flush=flush or bool(frames or ending))
 
 
 def _shell_calls(bodies: list[Body]) -> dict[str, list[str]]:

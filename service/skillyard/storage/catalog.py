@@ -50,7 +50,7 @@ class Catalog:
     async def write(self, work: Callable[[sa.Connection], T], *, flush: bool = True) -> T:
         """Run `work` in one transaction, which is durable when this returns.
 
-        Without `flush`, a crash of this whole machine may undo it, until any later write has been flushed. That is
+        Without `flush`, a crash of this whole machine may undo it, until a later change has been flushed. That is
         for what such a crash makes moot anyway. PostgreSQL can crash by itself, so it always flushes.
         """
         return await asyncio.get_running_loop().run_in_executor(self._writers, self._in_turn, work, True, flush)

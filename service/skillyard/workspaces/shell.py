@@ -92,8 +92,9 @@ class _Execution:
         else:
             commit.also(claim)
         # Only the network carries an effect out of a sandbox. Without it, a crash of the machine that undid the intent
-        # would undo the commands too, so the intent can reach the disk together with the result.
-        await resident.confirm(commit, flush=resident.state.network.enabled)
+        # would undo the commands too, so the intent can reach the disk together with the result. Whoever has the turn
+        # may be opening the network just now.
+        await resident.confirm(commit, flush=resident.state.network.enabled or resident.turn.locked())
         if not earlier:
             return None
         if earlier[0] is not None:
