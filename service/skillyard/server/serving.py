@@ -1,7 +1,6 @@
 """Start, serve, drain and stop."""
 
 import asyncio
-import gc
 import signal
 import socket
 import sys
@@ -14,7 +13,7 @@ import uvicorn
 
 from skillyard.errors import InvalidRequest, Unavailable
 from skillyard.projects.settings import ProjectSettings
-from skillyard.server import logs
+from skillyard.server import logs, memory
 from skillyard.server.app import build_app
 from skillyard.server.assembly import Parts
 from skillyard.server.configuration import Configuration
@@ -92,9 +91,8 @@ async def _serve(configuration: Configuration) -> None:
             timeout_keep_alive=75,  # Longer than clients and load balancers keep a connection, so they close first.
         )
         server = _Server(config)
-        # All that exists now lasts. A full collection would otherwise walk it, and stop the event loop meanwhile.
-        gc.collect()
-        gc.freeze()
+        memory.settle()
+        parts.every(memory.TRIM_SECONDS, memory.trim)
         parts.start_jobs()
         with _stop_signal() as stop:
             serving = asyncio.create_task(server.serve([listener]))
