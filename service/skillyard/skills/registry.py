@@ -95,10 +95,12 @@ class Skills:
                 digest = await self._store(pins, package)
 
             def commit(db: sa.Connection) -> Published:
-                with db.begin_nested() as attempt:
+                rehearsal = db.begin_nested() if upload.dry_run else None
+                try:
                     done = edit(Edits(db, project), package, digest)
-                    if upload.dry_run:
-                        attempt.rollback()
+                finally:
+                    if rehearsal:
+                        rehearsal.rollback()
                 pins.release(db)
                 return done
 

@@ -67,7 +67,7 @@ class Blobs:
         left, fingerprint = row or (math.inf, None)
         checksum = Fingerprinting(fingerprint) if fingerprint else Digesting()
         held = b""
-        async with aclosing(self._chunks(project, digest, 0)) as chunks:
+        async with aclosing(self._chunks(project, digest, 0, CHUNK_BYTES)) as chunks:
             async for chunk in chunks:
                 if (left := left - len(chunk)) < 0:  # A client that has all the bytes it was promised asks no more.
                     raise _altered(digest)
@@ -82,14 +82,14 @@ class Blobs:
 
     async def stream_part(self, project: str, digest: str, start: int, length: int) -> AsyncGenerator[bytes]:
         """Some of a blob's bytes. A part cannot be verified without reading the rest, and is not."""
-        async with aclosing(self._chunks(project, digest, start)) as chunks:
+        async with aclosing(self._chunks(project, digest, start, min(length, CHUNK_BYTES))) as chunks:
             while length:
                 if not (chunk := (await anext(chunks, b""))[:length]):
                     raise _altered(digest)
                 length -= len(chunk)
                 yield chunk
 
-    async def _chunks(self, project: str, digest: str, start: int) -> AsyncGenerator[bytes]:
+    async def _chunks(self, project: str, digest: str, start: int, size: int) -> AsyncGenerator[bytes]:
         """What is in memory is read on the event loop: handing it over from a thread would take as long again."""
         reader = await asyncio.to_thread(self._open, project, digest, start)
         reading: asyncio.Future[bytes] | None = None
@@ -100,10 +100,10 @@ class Blobs:
 
         try:
             while True:
-                if chunk := reader.read_ready(CHUNK_BYTES):
+                if chunk := reader.read_ready(size):
                     await asyncio.sleep(0)
                 else:
-                    reading = asyncio.get_running_loop().run_in_executor(None, reader.read, CHUNK_BYTES)
+                    reading = asyncio.get_running_loop().run_in_executor(None, reader.read, size)
                     if not (chunk := await asyncio.shield(reading)):
                         return
                 yield chunk

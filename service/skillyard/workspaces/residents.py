@@ -179,24 +179,23 @@ class Residents:
 
     @asynccontextmanager
     async def _started(self, state: State, spec: Spec) -> AsyncIterator[Resident]:
-        host = self._host
-        async with host.unpacked(state.project, state.skills) as skills:
-            sandbox = await host.start(spec, skills)
-            state = replace(
-                state, limits=host.limits(sandbox), image_digest=sandbox.image_digest, last_active_at=time.time()
-            )
-            resident = Resident(state, sandbox, host)
-            try:
+        host, resident = self._host, None
+        try:
+            async with host.unpacked(state.project, state.skills) as skills:
+                sandbox = await host.start(spec, skills)
+                state = replace(
+                    state, limits=host.limits(sandbox), image_digest=sandbox.image_digest, last_active_at=time.time()
+                )
+                resident = Resident(state, sandbox, host)
                 await resident.furnish(skills)
-                yield resident
-            except BaseException as error:
+            yield resident
+        except BaseException as error:
+            if resident:
                 await resident.stop()
-                if isinstance(error, GuestLost):
-                    raise Unavailable(
-                        f"The sandbox failed as it started. {error}", code="sandbox_unavailable"
-                    ) from error
-                raise
-            self.here[state.id] = resident
+            if isinstance(error, GuestLost):
+                raise Unavailable(f"The sandbox failed as it started. {error}", code="sandbox_unavailable") from error
+            raise
+        self.here[state.id] = resident
 
     async def _wake(self, project: str, container_id: str) -> None:
         def claim(db: sa.Connection) -> State:
