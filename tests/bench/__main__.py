@@ -18,17 +18,20 @@ ROWS = {
     row.__name__: row
     for row in (
         *(containers.warm, containers.cold, containers.command, containers.capture, containers.flat, containers.load),
-        *(runs.steps, data.tables, data.download, data.proxy, containers.idle, data.registry),
+        *(runs.steps, data.tables, data.download, data.proxy, containers.idle, data.registry, data.erase),
     )
 }
 SIZED = ("capture", "load", "steps", "tables", "download", "proxy", "registry")
 
 
 def measure(bench, name, tenfold):
-    yield from (usual := list(ROWS[name](bench)))
+    yield from (results := list(ROWS[name](bench)))
     if tenfold and name in SIZED:
-        yield from (larger := list(ROWS[name](bench, 10)))
-        yield Result("… time at ten times the size", larger[0].ours, "the usual size", usual[0].ours, 10)
+        usual = results[0]
+        yield from (results := list(ROWS[name](bench, 10)))
+        larger = results[0]
+        yield Result("… time at ten times the size", larger.ours, "the usual size", usual.ours, 10)
+        yield Result("… and the baseline's", larger.theirs, "the usual size", usual.theirs)
 
 
 def main():

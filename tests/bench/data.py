@@ -9,6 +9,8 @@ from contextlib import closing
 from itertools import count
 from pathlib import Path
 
+from skillyard.storage.digests import digest_of, hex_of
+from skillyard.storage.trees import Entry, build
 from tests.bench.measuring import Watch, run, seconds
 from tests.bench.nginx import HOST, nginx
 from tests.bench.results import Result
@@ -61,7 +63,7 @@ def tables(bench, scale=1):
             return seconds(run, programs.debian("sqlite3"), database, f".import --csv {path} sales")
 
         with Watch(server) as watch:
-            us, them = bench.compare(5 if scale == 1 else 1, ours, theirs, warm_up=0)
+            us, them = bench.compare(5 if scale == 1 else 3, ours, theirs, warm_up=0)
     yield Result(f"Import {rows:,} CSV rows, typed", us, "`sqlite3 .import`", them, 5)
     yield Result("… server memory rises by", watch.growth, limit=100e6, unit="bytes")
     yield Result("… /healthz meanwhile", watch.waits)
@@ -84,7 +86,7 @@ def download(bench, scale=1):
         (stored,) = (path for path in server.data_dir.glob("blobs/**/*") if path.stat().st_size == size)
         with nginx(server.folder, stored.parent) as site, Watch(server) as watch:
             us, them = bench.compare(
-                5 if scale == 1 else 1,
+                10 if scale == 1 else 3,
                 lambda: _fetched(_curl(*_FETCH, "-H", key, f"{server.url}/v1/artifacts/{digest}"), size),
                 lambda: _fetched(_curl(*_FETCH, f"http://127.0.0.1:{site.http_port}/{stored.name}"), size),
                 warm_up=0,
@@ -106,7 +108,7 @@ def proxy(bench, scale=1):
         with bench.server(**reach, egress_ca_file=site.certificate) as (server, wire), Watch(server) as watch:
             container = wire.create(network_policy=allowlist(HOST, TOKEN="the-real-secret"))
             us, them = bench.compare(
-                10 if scale == 1 else 2,
+                10 if scale == 1 else 5,
                 lambda: _fetched(wire.exec(container, inside)["output"][0]["stdout"], megabytes * 10**6),
                 lambda: _fetched(_curl(*_FETCH, *direct), megabytes * 10**6),
                 warm_up=int(scale == 1),
@@ -149,3 +151,33 @@ def registry(bench, scale=1):
             100, lambda: seconds(browse, to_large, many), lambda: seconds(browse, to_small, 1000), warm_up=5
         )
     yield Result(f"List and look up among {many:,} skill versions", us, "among 1,000", them, 2)
+
+
+def _fill_store(server, versions):
+    """A tree and a ref for each version, in which one file of five is new. A collection never reads the files."""
+    common, refs, blobs = {f"{n}.py": Entry("file", digest_of(bytes(n)), n) for n in range(4)}, [], []
+    for n in range(versions):
+        root, written = build(common | {"SKILL.md": (own := Entry("file", digest_of(b"%d" % n), 1))})
+        (folder := server.data_dir / "blobs/default/sha256" / hex_of(root)[:2]).mkdir(parents=True, exist_ok=True)
+        (folder / hex_of(root)).write_bytes(written[root][0])
+        refs.append((f"version-{n}", root))
+        blobs += [(root,), (own.digest,)]
+    with closing(sqlite3.connect(server.data_dir / "catalog.db", timeout=60)) as db, db:
+        db.executemany("INSERT INTO refs VALUES ('default', ?, ?, true)", refs)
+        db.executemany("INSERT INTO blobs (project, digest, size, condemned) VALUES ('default', ?, 1, false)", blobs)
+
+
+def erase(bench):
+    def delete():
+        wire.exec(container := wire.create(), "echo notes > notes.txt")
+        return seconds(wire.call, "DELETE", container)
+
+    for versions in (0, bench.size(100_000)):
+        with bench.server() as (server, wire):
+            _fill_store(server, versions)
+            with Watch(server) as watch:
+                first, (later,) = delete(), bench.compare(5, delete, warm_up=0)
+        yield Result(f"Erase a container beside {versions:,} skill versions", later)
+    yield Result("… the first time after a start", [first])
+    yield Result("… server memory rises by", watch.growth, unit="bytes")
+    yield Result("… /healthz meanwhile", watch.waits)
