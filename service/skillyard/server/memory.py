@@ -3,10 +3,18 @@
 import asyncio
 import ctypes
 import gc
-import sys
-from functools import cache
+import platform
 
 TRIM_SECONDS = 5
+
+_M_ARENA_MAX = -8
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def share_one_heap() -> None:
+    """Call this before threads start. Each would get a heap of its own, which stays as large as it has ever been."""
+    if _glibc:
+        _glibc.mallopt(_M_ARENA_MAX, 1)
 
 
 def settle() -> None:
@@ -16,11 +24,6 @@ def settle() -> None:
 
 
 async def trim() -> None:
-    """glibc keeps what each thread has freed, so the process would stay as large as all their peaks together."""
-    if sys.platform == "linux" and (malloc_trim := getattr(_libc(), "malloc_trim", None)):
-        await asyncio.to_thread(malloc_trim, 0)
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
+    """Gives what has been freed back to the system."""
+    if _glibc:
+        await asyncio.to_thread(_glibc.malloc_trim, 0)

@@ -61,6 +61,7 @@ log = structlog.get_logger()
 
 
 def serve(configuration: Configuration) -> None:
+    memory.share_one_heap()
     logs.configure(configuration[ServerSettings])
     _refuse_unshareable(configuration)
     if sys.platform == "win32":
