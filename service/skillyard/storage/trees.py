@@ -1,7 +1,6 @@
 """Whole folders, as trees of trees. Paths are relative, with `/` between names."""
 
 import asyncio
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
@@ -17,7 +16,7 @@ __all__ = ["EMPTY", "Entry", "Trees", "build", "expand"]
 MAX_DEPTH = 256
 MAX_ENTRIES = 2_000_000
 _CACHED_ENTRIES = 100_000
-# Every erase walks all of its project's trees. This many digests are about 200 MB if no two are the same.
+# Every erase walks all of its project's trees. This many digests take about 200 MB.
 _CACHED_CHILDREN = 1_500_000
 _BATCH = 512
 
@@ -149,9 +148,8 @@ class Trees:
     def children_blocking(self, project: str, digest: str) -> Children:
         if (children := self._children.get((project, digest))) is None:
             entries = (self._folders.get((project, digest)) or self._load(project, digest)).values()
-            # Versions and snapshots have most of their digests in common.
-            folders = {sys.intern(entry.digest) for entry in entries if entry.kind == "folder"}
-            files = {sys.intern(entry.digest) for entry in entries if entry.kind == "file"}
+            folders = {entry.digest for entry in entries if entry.kind == "folder"}
+            files = {entry.digest for entry in entries if entry.kind == "file"}
             self._children.put((project, digest), children := (tuple(folders), tuple(files)))
         return children
 
