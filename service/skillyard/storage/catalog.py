@@ -1,12 +1,10 @@
 """The catalog database: SQLite for one server, PostgreSQL for several."""
 
-import asyncio
 import hashlib
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
@@ -15,6 +13,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from skillyard.errors import InvalidRequest, SkillyardError, Unavailable
+from skillyard.storage.threads import Threads
 
 T = TypeVar("T")
 _Connect = Callable[[], AbstractContextManager[sa.Connection]]
@@ -40,12 +39,12 @@ class Catalog:
         self.engine = _sqlite_engine(url) if self.embedded else _postgres_engine(url)
         self._thread = threading.local()
         self._kept: list[sa.Connection] = []
-        self._readers = ThreadPoolExecutor(_THREADS, "catalog-read")
+        self._readers = Threads(_THREADS, "catalog-read")
         # SQLite has one writer at a time. A queue is fairer and quicker than its busy handler's sleeps.
-        self._writers = ThreadPoolExecutor(1 if self.embedded else _THREADS, "catalog-write")
+        self._writers = Threads(1 if self.embedded else _THREADS, "catalog-write")
 
     async def read(self, work: Callable[[sa.Connection], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._readers, self._in_turn, work, False)
+        return await self._readers.run(partial(self._in_turn, work, False))
 
     async def write(self, work: Callable[[sa.Connection], T], *, flush: bool = True) -> T:
         """Run `work` in one transaction, which is durable when this returns.
@@ -53,7 +52,7 @@ class Catalog:
         Without `flush`, a crash of this whole machine may undo it, until a later change has been flushed. That is
         for what such a crash makes moot anyway. PostgreSQL can crash by itself, so it always flushes.
         """
-        return await asyncio.get_running_loop().run_in_executor(self._writers, self._in_turn, work, True, flush)
+        return await self._writers.run(partial(self._in_turn, work, True, flush))
 
     async def row(self, query: sa.Executable) -> sa.Row[*tuple[Any, ...]] | None:
         return await self.read(lambda db: db.execute(query).first())
@@ -123,7 +122,7 @@ class Catalog:
     async def scrub(self) -> None:
         """Leave no trace of deleted rows in SQLite's files. Free pages are zeroed already; this empties the WAL."""
         if self.embedded:
-            await asyncio.get_running_loop().run_in_executor(self._writers, self._empty_wal)
+            await self._writers.run(self._empty_wal)
 
     def _empty_wal(self) -> None:
         deadline = time.monotonic() + _BUSY_SECONDS
@@ -137,8 +136,8 @@ class Catalog:
                 time.sleep(0.05)
 
     def close(self) -> None:
-        self._readers.shutdown()
-        self._writers.shutdown()
+        self._readers.close()
+        self._writers.close()
         for db in self._kept:
             db.close()
         self.engine.dispose()

@@ -140,7 +140,7 @@ class Creation:
 
     async def _blank_is_whole(self) -> bool:
         try:
-            return bool(await self._storage.blobs.read(self._project, BLANK))
+            return bool(await self._storage.trees.read(self._project, BLANK))
         except Damaged:
             return False
 
