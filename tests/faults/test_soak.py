@@ -6,6 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from skillyard.server.memory import TRIM_SECONDS
 from tests.rigs.service import eventually
 from tests.rigs.workload import Client, obedient
 
@@ -51,7 +52,8 @@ def test_many_clients_meet_no_failure_and_leave_nothing_behind(start_server, mod
         eventually(lambda: not any(path.exists() for path in cgroups - cgroups_of(process)), 60)
         assert str(server.data_dir) not in Path(f"/proc/{process.pid}/mountinfo").read_text()
         assert not [path for path in server.data_dir.glob("scratch/*/*") if path.stat().st_size]
-        print(f"{steps} steps: {process.memory_info().rss / 1e6:.0f} MB, {process.num_fds()} descriptors")
+        time.sleep(TRIM_SECONDS * 1.2)
+        print(f"{steps} steps: {process.memory_info().rss / 1e6:.1f} MB, {process.num_fds()} descriptors")
         return process.memory_info().rss, process.num_fds()
 
     warm_memory, warm_descriptors = soak(option("--soak-seconds") / 4)

@@ -100,6 +100,8 @@ class BubblewrapRuntime:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         remains.folder.mkdir(mode=0o700)
         ours, theirs = socket.socketpair()
+        for end in (ours, theirs):  # Room for a whole window, so that neither end waits for the other's turn on a core.
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, wire.WINDOW)
         lent: list[int] = []
 
         def lend(path: str | Path) -> int:
