@@ -89,6 +89,15 @@ async def test_prepared_statements_do_what_plain_ones_do(catalog):
     assert tuple(await catalog.read(lambda db: newest.first(db, {}))) == (odd["name"], 3, 1.5)
 
 
+async def test_a_prepared_query_takes_a_list_of_any_length(catalog):
+    table, names = schema.leases, ["a", '"', "é]", "1"]
+    among = Prepared(sa.select(table).where(table.c.name.in_(sa.bindparam("names", expanding=True))))
+    await catalog.execute(sa.insert(table).values([{"name": name, "epoch": 1, "expires_at": 0} for name in names]))
+    for wanted in ([], ["1"], names[1:], ["nobody", "a"]):
+        rows = await catalog.read(lambda db, wanted=wanted: among.all(db, {"names": wanted}))
+        assert {row.name for row in rows} == set(wanted) - {"nobody"}
+
+
 async def test_a_write_is_flushed_unless_it_asks_not_to_be(storage):
     def level(db):
         return {1: "later", 2: "at once"}[db.scalar(sa.text("PRAGMA synchronous"))]

@@ -16,6 +16,7 @@ from skillyard.skills.references import ResolvedSkill
 from skillyard.skills.schema import skills, versions
 from skillyard.storage import refs, schema
 from skillyard.storage.catalog import serialize
+from skillyard.storage.prepared import Prepared
 
 
 class Published(Struct, frozen=True):
@@ -128,7 +129,8 @@ def hold_skills(db: sa.Connection, project: str, owner: str, resolved: Iterable[
     serialize(db, _lock(project), shared=True)
     resolved = list(resolved)
     wanted = {queries.version_id(skill.skill_id, skill.version or ""): skill for skill in resolved if skill.skill_id}
-    if wanted and (gone := wanted.keys() - set(db.scalars(_STILL_HELD, {"project": project, "owners": list(wanted)}))):
+    held = _STILL_HELD.all(db, {"project": project, "owners": list(wanted)}) if wanted else ()
+    if gone := wanted.keys() - {row.owner for row in held}:
         raise NotFound(f"Skill '{wanted[min(gone)].name}' has just been deleted.", code="skill_not_found")
     refs.hold(db, project, owner, trees=[skill.digest for skill in resolved])
 
@@ -137,6 +139,9 @@ def _lock(project: str) -> str:
     return f"skills:{project}"
 
 
-_STILL_HELD = sa.select(schema.refs.c.owner).where(
-    schema.refs.c.project == sa.bindparam("project"), schema.refs.c.owner.in_(sa.bindparam("owners", expanding=True))
+_STILL_HELD = Prepared(
+    sa.select(schema.refs.c.owner).where(
+        schema.refs.c.project == sa.bindparam("project"),
+        schema.refs.c.owner.in_(sa.bindparam("owners", expanding=True)),
+    )
 )

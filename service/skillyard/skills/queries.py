@@ -13,6 +13,7 @@ from skillyard.paging import Page, PageRequest, unknown_cursor
 from skillyard.skills.paths import shown
 from skillyard.skills.records import Selector, Skill, Version
 from skillyard.skills.schema import skills, versions
+from skillyard.storage.prepared import Prepared
 
 Row = sa.Row[*tuple[Any, ...]]
 
@@ -41,7 +42,7 @@ _VERSIONS = sa.select(versions).where(
     versions.c.project == sa.bindparam("project"), versions.c.skill_id == sa.bindparam("skill_id")
 )
 _BY_NUMBER = _VERSIONS.where(versions.c.number == sa.bindparam("number"))
-_DEFAULTS = _SKILLS.with_only_columns(versions).where(skills.c.id.in_(sa.bindparam("ids", expanding=True)))
+_DEFAULTS = Prepared(_SKILLS.with_only_columns(versions).where(skills.c.id.in_(sa.bindparam("ids", expanding=True))))
 
 
 def find_skill(db: sa.Connection, project: str, id_or_name: str) -> Skill:
@@ -69,7 +70,7 @@ def find_version(db: sa.Connection, project: str, skill: Skill, selector: Select
 
 
 def find_defaults(db: sa.Connection, project: str, ids: list[str]) -> dict[str, Version]:
-    return {row.skill_id: _version(row) for row in db.execute(_DEFAULTS, {"project": project, "ids": ids})}
+    return {row.skill_id: _version(row) for row in _DEFAULTS.all(db, {"project": project, "ids": ids})}
 
 
 def find_previous(db: sa.Connection, project: str, version: Version) -> Version | None:

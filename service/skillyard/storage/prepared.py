@@ -4,10 +4,14 @@ SQLAlchemy takes several times as long to run a small statement as SQLite does, 
 and then go straight to the driver. On PostgreSQL the round trip outweighs that, and they run as any other.
 """
 
+import re
 import sqlite3
+from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
@@ -17,10 +21,11 @@ Values = Mapping[str, object]
 Statement = sa.Select[*tuple[Any, ...]] | sa.Insert | sa.Update | sa.Delete
 
 _SQLITE = sqlite.dialect(paramstyle="named")
+_LIST = re.compile(r"__\[POSTCOMPILE_(\w+)\]")
 
 
 class Prepared:
-    """No value is converted on its way in or out, so a boolean may come back as a number. `IN` takes no list."""
+    """No value is converted on its way in or out, so a boolean may come back as a number."""
 
     def __init__(self, statement: Statement | Callable[[sa.Connection], Statement]) -> None:
         self._statement = statement if callable(statement) else lambda _: statement
@@ -31,6 +36,14 @@ class Prepared:
             return db.execute(self._statement(db), values).first()
         row: Sequence[Any] | None = self._on_sqlite(db, values).fetchone()
         return row
+
+    def all(self, db: sa.Connection, values: Values) -> Sequence[Any]:
+        """The rows have their columns as attributes. A list among the values is for an `IN`."""
+        if db.dialect.name != "sqlite":
+            return db.execute(self._statement(db), values).all()
+        lists = {name: msgspec.json.encode(value).decode() for name, value in values.items() if isinstance(value, list)}
+        cursor = self._on_sqlite(db, {**values, **lists})
+        return list(map(_row_maker(cursor.description), cursor))
 
     def run(self, db: sa.Connection, values: Values) -> int:
         """Counts the rows that it changed."""
@@ -56,8 +69,13 @@ class Prepared:
             compiled = self._statement(db).compile(dialect=_SQLITE, column_keys=list(keys))
             assert isinstance(compiled, sa.sql.compiler.SQLCompiler)
             constants = {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
-            self._compiled[keys] = compiled.string, constants
+            self._compiled[keys] = _LIST.sub(r"SELECT value FROM json_each(:\1)", compiled.string), constants
         return self._compiled[keys]
+
+
+@cache
+def _row_maker(description: tuple[tuple[Any, ...], ...]) -> Callable[[Sequence[Any]], Any]:
+    return namedtuple("Row", [name for name, *_ in description])._make  # type: ignore[attr-defined,no-any-return]
 
 
 def insert_missing(table: sa.Table) -> Prepared:
