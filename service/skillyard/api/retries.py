@@ -20,6 +20,7 @@ from skillyard.projects.attempts import Attempts
 from skillyard.storage.digests import digest_of
 
 MAX_KEY_LENGTH = 255
+_HEADERS = {b"idempotency-key", b"x-stainless-retry-count"}
 _REPLY_BYTES = 1 << 20
 _KEPT_BYTES = 32 << 20
 _OVERHEAD_BYTES = 2048
@@ -54,6 +55,8 @@ class Retries(ASGIMiddleware):
         self._kept_bytes = 0
 
     async def handle(self, scope: Scope, receive: Receive, send: Send, next_app: ASGIApp) -> None:
+        if scope.get("method") != "DELETE" and _HEADERS.isdisjoint(name for name, _ in scope["headers"]):
+            return await next_app(scope, receive, send)
         request: Request = LitestarRequest(scope, receive)
         options = request.route_handler.opt
         if request.method == "DELETE":

@@ -96,9 +96,9 @@ async def boot(
                 machine = await loader.load(transport, (spec.image, started.image_digest))
                 channel = Channel(transport)
                 undo.push_async_callback(channel.aclose)
-                await _set_up(channel, spec, started, machine)
                 guest = Guest(channel, spec.limits.disk_bytes)
-                await guest.restore(layout.BIN, helpers)
+                # The guest takes them in this order, and knows no other operation until it is set up.
+                await asyncio.gather(_set_up(channel, spec, started, machine), guest.restore(layout.BIN, helpers))
         except TimeoutError as error:
             raise CannotIsolate(f"The guest did not start within {_BOOT_SECONDS} seconds.") from error
         except Refused as error:
