@@ -59,8 +59,9 @@ def test_many_clients_meet_no_failure_and_leave_nothing_behind(start_server, mod
     warm_memory, warm_descriptors = soak(option("--soak-seconds") / 4)
     memory, descriptors = soak(option("--soak-seconds"))
 
-    # Pools of threads and connections fill up to their bounds, and the allocator keeps some of what was freed.
-    assert memory < warm_memory * 1.2
-    assert descriptors <= warm_descriptors + 20
+    # A warm-up of seconds leaves caches and pools still filling up to their bounds.
+    warmed_up = option("--soak-seconds") >= 600
+    assert memory < warm_memory * (1.03 if warmed_up else 1.1)
+    assert descriptors <= warm_descriptors + (4 if warmed_up else 12)
     assert "Traceback" not in server.log
     assert "no damage" in server.admin("check").stdout
