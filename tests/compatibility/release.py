@@ -55,7 +55,15 @@ def fill(api, model_server):
     box.run(r"mkdir empty; printf '#!/bin/sh\necho ran' > tool; chmod +x tool; ln -s tool link; echo odd > $'\xff'")
     box.snapshot()
     conversation = api.post("/conversations", {"items": [{"role": "user", "content": "Héllo."}]})["id"]
-    paths = ["/skills", f"/skills/{skill}/versions", f"/skills/{skill}/versions/1/content", "/files", "/secrets"]
+    large = api.post("/files", files={"file": ("large", bytes(3 << 20))}, data={"purpose": "user_data"})["id"]
+    paths = [
+        f"/files/{large}/content",
+        "/skills",
+        f"/skills/{skill}/versions",
+        f"/skills/{skill}/versions/1/content",
+        "/files",
+        "/secrets",
+    ]
     paths += [f"{box.path}/files", f"{box.path}/snapshots", f"/containers/{story.container_id}/skills"]
     paths += [f"/conversations/{conversation}/items", f"/sessions/{story.id}/events?limit=100"]
     paths += [f"/responses/{response['id']}" for response in story.responses]
