@@ -69,15 +69,17 @@ class Catalog:
         return self._transact(self.engine.connect, work, writes)
 
     def _in_turn(self, work: Callable[[sa.Connection], T], writes: bool, flush: bool = True) -> T:
-        connect = partial(self._own_connection, flush) if self.embedded else self.engine.connect
+        connect = partial(self._own_connection, writes, flush) if self.embedded else self.engine.connect
         return self._transact(connect, work, writes)
 
-    def _own_connection(self, flush: bool) -> AbstractContextManager[sa.Connection]:
+    def _own_connection(self, writes: bool, flush: bool) -> AbstractContextManager[sa.Connection]:
         """Each of our threads keeps one to SQLite, where the pool would take longer than most transactions."""
         own = self._thread
         if not hasattr(own, "db"):
             own.db, own.flushes = self.engine.connect(), True
             self._kept.append(own.db)
+            if not writes:  # Every commit empties a reader's cache, so a large one is only memory.
+                driver(own.db).execute("PRAGMA cache_size=-256")
         if own.flushes != flush:
             driver(own.db).execute(f"PRAGMA synchronous={'FULL' if flush else 'NORMAL'}")
             own.flushes = flush
