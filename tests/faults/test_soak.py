@@ -40,14 +40,18 @@ def test_many_clients_meet_no_failure_and_leave_nothing_behind(start_server, mod
         client.clear()
         return steps
 
-    def soak(seconds):
-        """What the server holds after that long, once the clients have deleted all that they made."""
+    def round_of(seconds):
+        """At its end the clients delete all that they made."""
         with ThreadPoolExecutor(len(clients)) as threads:
             working = [threads.submit(work, client, time.monotonic() + seconds) for client in clients]
             while wait(working, timeout=0.5).not_done:
                 cgroups.update(*map(cgroups_of, process.children(recursive=True)))
                 del script.requests[1:]
-        steps = sum(each.result() for each in working)
+        return sum(each.result() for each in working)
+
+    def soak(rounds):
+        """What the server holds afterwards. Rounds are of one length, since its caches grow with what is stored."""
+        steps = sum(round_of(option("--soak-seconds") / 4) for _ in range(rounds))
         eventually(lambda: not process.children(recursive=True), 60)
         eventually(lambda: not any(path.exists() for path in cgroups - cgroups_of(process)), 60)
         assert str(server.data_dir) not in Path(f"/proc/{process.pid}/mountinfo").read_text()
@@ -56,8 +60,8 @@ def test_many_clients_meet_no_failure_and_leave_nothing_behind(start_server, mod
         print(f"{steps} steps: {process.memory_info().rss / 1e6:.1f} MB, {process.num_fds()} descriptors")
         return process.memory_info().rss, process.num_fds()
 
-    warm_memory, warm_descriptors = soak(option("--soak-seconds") / 4)
-    memory, descriptors = soak(option("--soak-seconds"))
+    warm_memory, warm_descriptors = soak(1)
+    memory, descriptors = soak(4)
 
     # A warm-up of seconds leaves caches and pools still filling up to their bounds.
     warmed_up = option("--soak-seconds") >= 600
