@@ -16,6 +16,12 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the slow tests and those on real services")
 
 
+def pytest_configure(config):
+    # xdist leaves the files with the fewest tests for last. Those are the longest, and one worker would end alone.
+    if config.getoption("--all"):
+        config.option.loadscopereorder = False
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
         heavy = [item for item in items if item.get_closest_marker("services") or item.get_closest_marker("slow")]
