@@ -44,7 +44,7 @@ def settings_page():
 
 def cli_page():
     def describe(command, parent):
-        context = click.Context(command, parent, command.name, terminal_width=100, max_content_width=100)
+        context = click.Context(command, parent, command.name, terminal_width=100, **command.context_settings)
         if parent is None or not isinstance(command, click.Group):
             yield f"## {context.command_path}\n\n```text\n{command.get_help(context)}\n```\n"
         if isinstance(command, click.Group):
