@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from skillyard_workers.channel import streams
 from skillyard_workers.channel.boot import Loader
 from skillyard_workers.channel.errors import GuestLost, SandboxError
-from skillyard_workers.channel.frames import FrameReader, frame
+from skillyard_workers.channel.frames import FrameReader
 from skillyard_workers.channel.guest import Guest
 from skillyard_workers.channel.messages import Command, File
 from skillyard_workers.channel.streams import Channel
 from skillyard_workers.guest import wire
+from tests.rigs.frames import frame
 
 MAX_BYTES = 4 << 20
 pack = msgspec.msgpack.encode

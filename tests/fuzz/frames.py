@@ -7,13 +7,14 @@ import posixpath
 import msgspec
 
 from skillyard_workers.channel.errors import GuestLost, Refused
-from skillyard_workers.channel.frames import FrameReader, frame
+from skillyard_workers.channel.frames import FrameReader
 from skillyard_workers.channel.guest import Guest
 from skillyard_workers.channel.messages import Command, File, Link
 from skillyard_workers.channel.paths import to_bytes
 from skillyard_workers.channel.streams import Channel
 from skillyard_workers.guest import wire
 from tests.fuzz.inputs import MARKS, join, repeat, split, stretch, within
+from tests.rigs.frames import frame
 
 MAX_BYTES = wire.MAX_PAYLOAD + 50_000
 MAX_OUTPUT = 1000

@@ -12,8 +12,8 @@ from skillyard.errors import Damaged, Unavailable
 from skillyard.storage import schema
 from skillyard.storage.blobstore import BlobStore, Reader
 from skillyard.storage.catalog import Catalog
-from skillyard.storage.checksums import Digesting, Fingerprinting
-from skillyard.storage.digests import digest_of, is_digest
+from skillyard.storage.checksums import Fingerprinting
+from skillyard.storage.digests import Blob, Digesting, digest_of, is_digest
 from skillyard.storage.pins import Pins
 from skillyard.storage.prepared import Prepared
 
@@ -64,18 +64,18 @@ class Blobs:
     async def stream(self, project: str, digest: str, start: int = 0) -> AsyncGenerator[bytes]:
         """The bytes from `start` to the end. The last chunk is held back until the whole blob has been verified."""
         row = await self._catalog.read(lambda db: _RECORDED.first(db, {"project": project, "digest": digest}))
-        left, fingerprint = row or (math.inf, None)
+        size, fingerprint = row or (math.inf, None)
         checksum = Fingerprinting(fingerprint) if fingerprint else Digesting()
-        held = b""
+        held, seen = b"", 0
         async with aclosing(self._chunks(project, digest, 0, CHUNK_BYTES)) as chunks:
             async for chunk in chunks:
-                if (left := left - len(chunk)) < 0:  # A client that has all the bytes it was promised asks no more.
+                if (seen := seen + len(chunk)) > size:  # A client that has all that it was promised asks no more.
                     raise _altered(digest)
                 checksum.update(chunk)
                 if held:
                     yield held
                 held, start = chunk[start:], max(0, start - len(chunk))
-        if checksum.result() != (fingerprint or digest):
+        if checksum.result() != (fingerprint or Blob(digest, seen)):
             raise _altered(digest)
         if held:
             yield held

@@ -1,7 +1,6 @@
 """Verifies an installation: every ref leads to whole blobs, and every stored blob is what its digest says."""
 
 import asyncio
-import hashlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,7 @@ from skillyard.errors import Damaged
 from skillyard.storage import refs, schema
 from skillyard.storage.blobs import CHUNK_BYTES
 from skillyard.storage.blobstore import BlobStore
-from skillyard.storage.digests import Blob
+from skillyard.storage.digests import Blob, Digesting
 from skillyard.storage.storage import Storage
 from skillyard.storage.tree_format import EMPTY, raw
 
@@ -74,13 +73,13 @@ async def check(storage: Storage, on_blob: Callable[[], object] = lambda: None) 
 def _check_project(storage: Storage, project: str, report: Report, on_blob: Callable[[], object]) -> None:
     graph = _Graph(storage, project)
     report.refs += graph.ref_count
-    measure_one = partial(measure, storage.blobs.store, project)
+    examine_one = partial(examine, storage.blobs.store, project)
     digests = sorted(graph.needed | graph.recorded)
     suspects = list(graph.unreadable)
     with ThreadPoolExecutor(PARALLEL_READS) as pool:
         for start in range(0, len(digests), _BATCH):
             batch = digests[start : start + _BATCH]
-            for digest, found in zip(batch, pool.map(measure_one, batch), strict=True):
+            for digest, found in zip(batch, pool.map(examine_one, batch), strict=True):
                 on_blob()
                 if found:
                     report.blobs += 1
@@ -91,23 +90,22 @@ def _check_project(storage: Storage, project: str, report: Report, on_blob: Call
         # A blob may have been released and collected meanwhile, so a fault must show twice.
         graph = _Graph(storage, project)
         for digest in sorted(set(suspects)):
-            if problem := graph.judge(digest, measure_one(digest)):
+            if problem := graph.judge(digest, examine_one(digest)):
                 uses = list(islice(graph.uses(digest), _USES_NAMED))
                 report.faults.append(
                     Fault(problem=problem, project=project, digest=digest, message=_MESSAGES[problem], used_by=uses)
                 )
 
 
-def measure(store: BlobStore, project: str, digest: str) -> Blob | None:
+def examine(store: BlobStore, project: str, digest: str) -> Blob | None:
     """The digest and size of what is really stored under `digest`."""
     if (reader := store.open(project, digest)) is None:
         return None
-    checksum, size = hashlib.sha256(), 0
+    digesting = Digesting()
     with closing(reader):
         while chunk := reader.read(CHUNK_BYTES):
-            checksum.update(chunk)
-            size += len(chunk)
-    return Blob(f"sha256:{checksum.hexdigest()}", size)
+            digesting.update(chunk)
+    return digesting.result()
 
 
 class _Graph:

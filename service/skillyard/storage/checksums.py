@@ -4,14 +4,13 @@ SHA-256 is slower than a network card. So a large blob also gets a fingerprint a
 GMAC of the bytes under it. Both stay in the catalog, so whoever can alter the blob store cannot make bytes that match.
 """
 
-import hashlib
 import secrets
 from pathlib import Path
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from msgspec import Struct
 
-from skillyard.storage.digests import Blob, describe
+from skillyard.storage.digests import Blob, Digesting, describe
 
 LARGE_BYTES = 1 << 20
 
@@ -21,17 +20,6 @@ _KEY_BYTES = 16
 class Measured(Struct, frozen=True):
     blob: Blob
     fingerprint: bytes | None
-
-
-class Digesting:
-    def __init__(self) -> None:
-        self._hash = hashlib.sha256()
-
-    def update(self, data: bytes | bytearray) -> None:
-        self._hash.update(data)
-
-    def result(self) -> str:
-        return f"sha256:{self._hash.hexdigest()}"
 
 
 class Fingerprinting:
@@ -53,15 +41,14 @@ class Measuring:
     """Both are taken in one pass, so they are of the same bytes."""
 
     def __init__(self) -> None:
-        self._digest, self._fingerprint, self._size = Digesting(), Fingerprinting(), 0
+        self._digest, self._fingerprint = Digesting(), Fingerprinting()
 
     def update(self, data: bytes | bytearray) -> None:
         self._digest.update(data)
         self._fingerprint.update(data)
-        self._size += len(data)
 
     def result(self) -> Measured:
-        return Measured(Blob(self._digest.result(), self._size), self._fingerprint.result())
+        return Measured(self._digest.result(), self._fingerprint.result())
 
 
 def measure(content: bytes | Path) -> Measured:

@@ -14,6 +14,20 @@ class Blob(Struct, frozen=True):
     size: int
 
 
+class Digesting:
+    """Names bytes that arrive in pieces."""
+
+    def __init__(self) -> None:
+        self._hash, self._size = hashlib.sha256(), 0
+
+    def update(self, data: bytes | bytearray) -> None:
+        self._hash.update(data)
+        self._size += len(data)
+
+    def result(self) -> Blob:
+        return Blob(f"sha256:{self._hash.hexdigest()}", self._size)
+
+
 def is_digest(text: str) -> bool:
     return _DIGEST.fullmatch(text) is not None
 

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from skillyard.errors import Conflict, Damaged, InvalidRequest
 from skillyard.storage import leases, schema
 from skillyard.storage.blobs import CHUNK_BYTES
-from skillyard.storage.check import PARALLEL_READS, measure
+from skillyard.storage.check import PARALLEL_READS, examine
 from skillyard.storage.digests import describe
 from skillyard.storage.folder import disk_errors
 from skillyard.storage.pins import collection_lease
@@ -42,7 +42,7 @@ async def copy_blobs(source: Storage, target: Storage, listed_in: Storage, on_bl
     """Counts the blobs copied. One that is whole in the target is skipped, so a second run goes on from the first."""
 
     def copy(project: str, digest: str) -> bool:
-        there = measure(target.blobs.store, project, digest)
+        there = examine(target.blobs.store, project, digest)
         reader = None if there and there.digest == digest else source.blobs.store.open(project, digest)
         if reader is None:
             return False

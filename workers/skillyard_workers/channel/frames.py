@@ -6,10 +6,6 @@ from skillyard_workers.channel.errors import GuestLost
 from skillyard_workers.guest import wire
 
 
-def frame(kind: int, stream: int, payload: bytes = b"") -> bytes:
-    return wire.HEADER.pack(kind, stream, len(payload)) + payload
-
-
 class FrameReader:
     def __init__(self) -> None:
         self._buffer = bytearray()
