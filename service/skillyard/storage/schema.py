@@ -31,7 +31,7 @@ refs = sa.Table(
     sa.Column("owner", sa.Text, primary_key=True),
     sa.Column("digest", sa.Text, primary_key=True),
     sa.Column("is_tree", sa.Boolean, primary_key=True),
-    sa.Index(None, "project", "digest"),
+    sa.Index(None, "project", "digest", "is_tree"),
 )
 
 leases = sa.Table(

@@ -14,7 +14,7 @@ containers = sa.Table(
     sa.Column("lifetime", sa.Double, index=True),
     sa.Column("expires_after_minutes", sa.Integer),
     sa.Column("expired_at", sa.Double, index=True),
-    sa.Column("session_id", sa.Text, index=True),
+    sa.Column("session_id", sa.Text),
     sa.Column("memory_limit", sa.Text),
     sa.Column("image", sa.Text),
     sa.Column("image_digest", sa.Text),
@@ -30,6 +30,7 @@ containers = sa.Table(
     sa.Column("lost", sa.Boolean, nullable=False),
     sa.Index(None, "project", "id"),
     sa.Index(None, "project", "name", "id"),
+    sa.Index(None, "project", "session_id", "id"),
 )
 
 files = sa.Table(
