@@ -12,7 +12,7 @@ from alembic.migration import MigrationContext
 import skillyard
 from skillyard.errors import Unavailable
 from skillyard.storage import leases, refs, schema
-from skillyard.storage.catalog import Catalog, after_commit, metadata, serialize
+from skillyard.storage.catalog import Catalog, after_commit, driver, metadata, serialize
 from skillyard.storage.migrations import migrate
 from skillyard.storage.prepared import Prepared, insert_missing
 from tests.rigs.service import skillyard as cli
@@ -127,6 +127,19 @@ async def test_a_lease_has_one_holder_and_fences_the_one_before(catalog):
     assert second.epoch == first.epoch + 1
     with pytest.raises(Unavailable, match="took this work over"):
         await catalog.write(first.renew)
+
+
+async def test_finding_a_trees_holder_does_not_read_through_the_project(storage):
+    def work_of_a_look_up(db):
+        steps = []
+        driver(db).set_progress_handler(lambda: steps.append(1), 1)
+        assert refs.is_held(db, "p", "last") and not refs.is_held(db, "p", "a file")
+        driver(db).set_progress_handler(None, 0)
+        return len(steps)
+
+    await storage.catalog.write(lambda db: refs.hold(db, "p", "z", trees=["last"], blobs=["a file"]))
+    await storage.catalog.write(lambda db: refs.hold(db, "p", "a", trees=map(str, range(2000))))
+    assert await storage.catalog.read(work_of_a_look_up) < 1000
 
 
 async def test_scrubbing_leaves_no_deleted_row_in_sqlite_files(storage):

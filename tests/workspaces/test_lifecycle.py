@@ -42,6 +42,18 @@ def test_a_lost_blank_snapshot_is_stored_again_and_stops_no_erase(start_server):
     assert "no damage" in server.admin("check").stdout
 
 
+def test_a_blank_snapshot_is_stored_again_though_the_server_remembers_it(start_server):
+    server = start_server(warm_containers=0)
+    old = Box.create(server.api)
+    blank = old.snapshot().removeprefix("sha256:")
+    server.api.delete(old.path)
+    next(server.data_dir.glob(f"blobs/**/{blank}")).unlink()
+
+    Box.create(server.api)
+
+    assert "no damage" in server.admin("check").stdout
+
+
 def test_an_idle_container_sleeps_with_no_process_and_wakes_whole(drowsy):
     api, name = drowsy.project(), secrets.token_hex(8)
     api.post("/skills", files={"files": ("s.zip", skill_zip("demo", {"fact": "skill\n"}))})

@@ -8,10 +8,17 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 from msgspec import Struct
 
-from skillyard.storage.prepared import insert_missing
+from skillyard.storage.prepared import Prepared, insert_missing
 from skillyard.storage.schema import refs
 
 _HOLD = insert_missing(refs)
+_TREE = (
+    sa.select(refs.c.digest)
+    .where(refs.c.project == sa.bindparam("of"), refs.c.digest == sa.bindparam("tree"), refs.c.is_tree)
+    .limit(1)
+)
+_HELD = Prepared(_TREE)
+_HELD_UNTIL_COMMIT = Prepared(_TREE.with_for_update(read=True))
 
 
 class Ref(Struct, frozen=True):
@@ -34,6 +41,11 @@ def release(db: sa.Connection, project: str, owner: str, digests: Iterable[str] 
     """Let go of these digests, or of all that `owner` holds."""
     statement = sa.delete(refs).where(refs.c.project == project, refs.c.owner == owner)
     db.execute(statement if digests is None else statement.where(refs.c.digest.in_(list(digests))))
+
+
+def is_held(db: sa.Connection, project: str, tree: str, *, lock: bool = False) -> bool:
+    """Whether anyone holds this tree. With `lock`, that stays so until the transaction ends."""
+    return (_HELD_UNTIL_COMMIT if lock else _HELD).first(db, {"of": project, "tree": tree}) is not None
 
 
 def find(db: sa.Connection, project: str, *, owner: str | None = None, digest: str | None = None) -> list[Ref]:

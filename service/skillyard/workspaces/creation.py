@@ -31,16 +31,12 @@ from skillyard_workers.channel.errors import Refused
 # Keeps each project's blank snapshot for good, so that it is not stored again whenever the last container has gone.
 # It holds blobs, not a tree: a damaged tree would stop collection, and nobody could delete this owner.
 _KEEPER = "blank"
-_OWNER = (
-    sa.select(roots.c.owner)
-    .where(roots.c.project == sa.bindparam("of"), roots.c.digest == sa.bindparam("tree"), roots.c.is_tree)
-    .limit(1)
-)
 _KEPT = Prepared(
     sa.select(roots.c.digest).where(roots.c.project == sa.bindparam("of"), roots.c.owner == _KEEPER).limit(1)
 )
-_HELD = Prepared(_OWNER)
-_HELD_UNTIL_COMMIT = Prepared(_OWNER.with_for_update(read=True))
+_LIVING = Prepared(
+    sa.select(sa.func.count()).where(containers.c.project == sa.bindparam("of"), containers.c.expired_at.is_(None))
+)
 
 
 class NewContainer(Struct, frozen=True, kw_only=True):
@@ -116,7 +112,7 @@ class Creation:
                 if self._host.settings.project_max_containers:
                     serialize(db, f"containers:{project}")
                     self._require_quota(db, made=1)
-                if borrowed and not _HELD_UNTIL_COMMIT.first(db, {"of": project, "tree": self._snapshot}):
+                if borrowed and not refs.is_held(db, project, self._snapshot, lock=True):
                     raise _Released
                 refs.hold(db, project, state.id, trees=[self._snapshot])
                 if self._snapshot == BLANK and not borrowed:
@@ -133,14 +129,14 @@ class Creation:
         self._require_quota(db, made=0)
         if self._new.snapshot_pinned:
             return False, False
-        held = _HELD.first(db, {"of": self._project, "tree": self._snapshot}) is not None
+        held = refs.is_held(db, self._project, self._snapshot)
         if not held and self._snapshot != BLANK:
             raise NotFound(f"There is no snapshot {self._snapshot!r}.", code="snapshot_not_found", param="snapshot")
         return held, not held and _KEPT.first(db, {"of": self._project}) is not None
 
     async def _blank_is_whole(self) -> bool:
         try:
-            return bool(await self._storage.trees.read(self._project, BLANK))
+            return bool(await self._storage.blobs.read(self._project, BLANK))  # Not as a tree, which may be cached.
         except Damaged:
             return False
 
@@ -148,10 +144,8 @@ class Creation:
         limit = self._host.settings.project_max_containers
         if not limit:
             return
-        living = sa.select(sa.func.count()).where(
-            containers.c.project == self._project, containers.c.expired_at.is_(None)
-        )
-        if db.execute(living).scalar_one() - made >= limit:
+        living = _LIVING.first(db, {"of": self._project})
+        if living and living[0] - made >= limit:
             raise RateLimited(
                 f"Project {self._project} has its limit of {limit} containers. Delete one that it no longer needs.",
                 code="container_quota_exceeded",
