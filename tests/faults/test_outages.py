@@ -1,12 +1,15 @@
 """Each outage gives a clear error, loses nothing, and heals with no restart."""
 
-import os
+import shutil
 from contextlib import contextmanager, suppress
+from itertools import count
 
 import pytest
 
 from tests.rigs import programs
+from tests.rigs.containers import Box, refusal
 from tests.rigs.model_server import HOSTED_SHELL, Gate, drop, rate_limit, say, shell, stall
+from tests.rigs.packages import skill_zip
 from tests.rigs.responses import respond, results
 from tests.rigs.service import eventually
 from tests.rigs.workload import Client, Refused, obedient
@@ -18,8 +21,8 @@ def refusals(client):
     for action in client.actions:
         try:
             action()
-        except Refused as refusal:
-            found.append(refusal)
+        except Refused as refused:
+            found.append(refused)
     return found
 
 
@@ -29,10 +32,10 @@ def ride_out(server, model_server, outage, words):
     with outage:
         during = refusals(client)
         assert server.api.http.get(f"{server.url}/healthz").status_code == 200
-    assert any(refusal.status == 503 for refusal in during)
-    for refusal in during:
-        assert refusal.status in (200, 413, 503), refusal
-        assert any(word in refusal.message for word in words), refusal
+    assert any(refused.status == 503 for refused in during)
+    for refused in during:
+        assert refused.status in (200, 413, 503), refused
+        assert any(word in refused.message for word in words), refused
     eventually(lambda: refusals(client) == [], 90)
     assert server.api.http.get(f"{server.url}/readyz").status_code == 200
     client.verify()
@@ -50,23 +53,44 @@ def stopped(service):
 
 @pytest.fixture
 def small_disk(tmp_path):
-    programs.run("mount", "-t", "tmpfs", "-o", "size=64m", "small", tmp_path)
+    programs.run("mount", "-t", "tmpfs", "-o", "size=64m,nr_inodes=2000", "small", tmp_path)
     yield tmp_path
     programs.run("umount", "--lazy", tmp_path)
 
 
-@pytest.mark.services
-def test_a_full_disk(small_disk, start_server, model_server):
-    @contextmanager
-    def full():
-        with (small_disk / "ballast").open("wb", buffering=0) as ballast, suppress(OSError):
-            while True:
-                ballast.write(bytes(4096))
-        yield
-        os.unlink(small_disk / "ballast")
+@contextmanager
+def full(disk, file_bytes):
+    """Large files use up its blocks. Empty ones use up its inodes, and then not even a folder can be made."""
+    (ballast := disk / "ballast").mkdir()
+    with suppress(OSError):
+        for name in count():
+            (ballast / str(name)).write_bytes(bytes(file_bytes))
+    yield
+    shutil.rmtree(ballast)
 
+
+@pytest.mark.services
+@pytest.mark.parametrize("file_bytes", [1 << 20, 0], ids=["blocks", "inodes"])
+def test_a_full_disk(small_disk, start_server, model_server, file_bytes):
     server = start_server(**model_server.settings, data_dir=small_disk / "data", run_lease_seconds=2)
-    ride_out(server, model_server, full(), ["No space left", "disk is full"])
+    ride_out(server, model_server, full(small_disk, file_bytes), ["No space left", "disk is full"])
+
+
+@pytest.mark.services
+def test_skills_that_a_full_disk_keeps_out_are_refused_and_the_loaded_ones_come_back(small_disk, start_server):
+    server = start_server(data_dir=small_disk / "data")
+    api, (old, new) = server.api, ([{"type": "skill_reference", "skill_id": name}] for name in ("old", "new"))
+    for name, files in (("old", 1), ("new", 20)):
+        api.post("/skills", files={"files": ("s.zip", skill_zip(name, {f"{n}/fact": name for n in range(files)}))})
+    box = Box.create(api, skills=new)
+    api.post(f"{box.path}/skills", {"skills": old})
+    eventually(lambda: "skillyard_warm_sandboxes 2" in api.http.get(f"{server.url}/metrics").text)
+
+    with full(small_disk, 0):
+        for path in ("/containers", f"{box.path}/skills"):
+            assert refusal(api.http.post(path, json={"name": "box", "skills": new})) == (503, "disk_unavailable")
+
+    assert box.run("ls /skills; cat /skills/old/0/fact") == "old\nold"
 
 
 @pytest.mark.services

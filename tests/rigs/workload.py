@@ -46,12 +46,13 @@ class Client:
         self.api, self.kept, self.gone = api, {}, []
         self._model, self._chance = script.name, random.Random(seed)
         self._names = (f"{seed}-{n}" for n in count())
-        self._container = None
-        self._lines, self._batches = [], []
-        self.actions = [self.upload, self.publish, self.command, self.append, self.run, self.background, self.erase]
+        self._container = self._skill = None
+        self._lines, self._batches, self._loaded = [], [], False
+        self.actions = {self.upload: 4, self.publish: 3, self.command: 8, self.load: 1, self.append: 1}
+        self.actions |= {self.run: 2, self.background: 1, self.erase: 4}
 
     def step(self):
-        action = self._chance.choices(self.actions, weights=[4, 3, 8, 1, 2, 1, 4])[0]
+        (action,) = self._chance.choices(list(self.actions), weights=self.actions.values())
         (self.erase if len(self.kept) > 12 else action)()
 
     def upload(self):
@@ -70,6 +71,15 @@ class Client:
         line = next(self._names)
         self._exec(f"echo {line} >> lines && sha256sum lines > lines.sum")
         self._lines.append(line)
+
+    def load(self):
+        if not self._skill:
+            package = skill_zip("loaded", {"fact": "known"})
+            self._skill = self._call("POST", "/skills", files={"files": ("s.zip", package)}).json()["id"]
+        self._loaded = False
+        for skills in ([], [{"type": "skill_reference", "skill_id": self._skill}]):
+            self._call("POST", f"{self._box()}/skills", json={"skills": skills})
+        self._loaded = True
 
     def append(self):
         batch = f"b{next(self._names)}"
@@ -90,12 +100,22 @@ class Client:
         )
 
     def background(self):
-        """Once acknowledged, it must come to an end, whatever happens to the server."""
-        response = self._respond("echo once >> count.txt", background=True)
-        self.kept[f"/sessions/{response['session_id']}"] = lambda: eventually(
-            lambda: self._call("GET", f"/responses/{response['id']}").json()["status"] not in ("queued", "in_progress"),
-            120,
-        )
+        """Once acknowledged, it must complete, whatever happens to the server, and run its command at most once."""
+        started = self._respond("echo once >> count.txt; cat count.txt", background=True)
+
+        def ended():
+            response = self._call("GET", f"/responses/{started['id']}").json()
+            return response["status"] not in ("queued", "in_progress") and response
+
+        def check():
+            response = eventually(ended, 120)
+            assert response["status"] == "completed", response["error"]
+            ((output,),) = (item["output"] for item in response["output"] if item["type"] == "shell_call_output")
+            hindered = re.search("Interrupted|No space left", output["stderr"])
+            assert output["stdout"] == "once\n" or (hindered and not output["stdout"]), output
+            return True
+
+        self.kept[f"/sessions/{started['session_id']}"] = check
 
     def erase(self):
         if self.kept:
@@ -113,6 +133,8 @@ class Client:
             lines = self._exec("touch lines; cat lines").split()
             assert len(lines) == len(set(lines)), "a command ran twice"
             assert set(self._lines) <= set(lines), "a command's work is lost"
+        if self._loaded:
+            assert self._exec("cat /skills/loaded/fact") == "known", "a loaded skill is lost"
         if self._batches:
             query = {"sql": "SELECT batch, count(*) FROM t GROUP BY 1", "max_rows": 100_000}
             sizes = dict(self._call("POST", f"{self._container}/query", json=query).json()["rows"])
@@ -124,7 +146,10 @@ class Client:
             self.erase()
         if self._container:
             self._call("DELETE", self._container)
-        self._container, self._lines, self._batches, self.gone = None, [], [], []
+        if self._skill:
+            self._call("DELETE", f"/skills/{self._skill}")
+        self._container = self._skill = None
+        self._lines, self._batches, self._loaded, self.gone = [], [], False, []
 
     def _content(self):
         return random.Random(self._chance.randrange(4)).randbytes(self._chance.choice([10, 5000, 300_000]))

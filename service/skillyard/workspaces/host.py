@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from skillyard.errors import Unavailable
 from skillyard.skills.cache import SkillCache
+from skillyard.storage.folder import disk_errors
 from skillyard.storage.storage import Storage
 from skillyard.workspaces.images.images import Images
 from skillyard.workspaces.network.network import Network
@@ -48,7 +49,8 @@ class Host:
 
     async def start(self, spec: Spec, skills: Trees) -> Sandbox:
         try:
-            return await self.sandboxes.acquire(spec, skills)
+            with disk_errors():
+                return await self.sandboxes.acquire(spec, skills)
         except SandboxError as error:
             raise Unavailable(f"No sandbox could be started. {error}", code="sandbox_unavailable") from error
 

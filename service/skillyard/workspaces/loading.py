@@ -44,8 +44,17 @@ class Load(Repeatable[None], frozen=True):
                 await resident.commit(commit)
             except Exception:
                 if resident.guest.alive:
-                    await resident.attach(resident.state.skills)
+                    await _put_back(resident)
                 raise
+
+
+async def _put_back(resident: Resident) -> None:
+    """No command may run with other skills than the record names, so failing that the sandbox is given up."""
+    try:
+        await resident.attach(resident.state.skills)
+    except Exception:
+        await resident.guest.aclose()
+        raise
 
 
 async def prepare(registry: Skills, pins: Pins, skills: Sequence[AnySkill], budget: int | None) -> Load:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from skillyard.journal import logs
 from skillyard.notices import Notice
 from skillyard.storage import refs
+from skillyard.storage.folder import disk_errors
 from skillyard.storage.pins import Pins
 from skillyard.storage.prepared import Prepared
 from skillyard.workspaces.host import Host
@@ -101,7 +102,7 @@ class Resident:
         await together(
             restore(self.storage, self.project, self.state.snapshot, self.guest),
             self.door.apply(self.state.network),
-            self.sandbox.place_skills(skills),
+            self._place(skills),
         )
 
     async def stop(self) -> None:
@@ -112,7 +113,7 @@ class Resident:
 
     async def attach(self, loaded: Loaded) -> None:
         async with self._host.unpacked(self.project, loaded) as skills:
-            await self.sandbox.place_skills(skills)
+            await self._place(skills)
 
     def begin(self) -> Commit:
         return Commit(self.state)
@@ -198,6 +199,10 @@ class Resident:
             yield self._credited[key]
         finally:
             del self._credited[key]
+
+    async def _place(self, skills: Trees) -> None:
+        with disk_errors():
+            await self.sandbox.place_skills(skills)
 
     async def _revise(self, snapshot: str) -> Revision:
         before, after = [await tree_of(self.storage, self.project, s, DATA) for s in (self.state.snapshot, snapshot)]
