@@ -1,12 +1,16 @@
 """Per-project limits that are judged as a request arrives, so that work already under way is never lost."""
 
+import asyncio
 import time
+from collections import defaultdict
 
 from skillyard.errors import RateLimited
 from skillyard.projects.settings import ProjectSettings
 from skillyard.storage.blobs import Blobs
 
 _USAGE_SECONDS = 1.0
+# Measuring reads a row for each blob. A figure serves this many times as long as it took to get.
+_USAGE_REUSE = 20
 
 
 class Quotas:
@@ -15,6 +19,7 @@ class Quotas:
         self._settings = settings
         self._buckets: dict[str, tuple[float, float]] = {}
         self._usage: dict[str, tuple[float, int]] = {}
+        self._measuring: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def count_request(self, project: str) -> None:
         """A token bucket that holds a minute's requests."""
@@ -36,14 +41,21 @@ class Quotas:
         limit = self._settings.project_max_bytes
         if not limit:
             return
-        then, used = self._usage.get(project, (float("-inf"), 0))
-        if time.monotonic() - then > _USAGE_SECONDS:
-            used = await self._blobs.stored_bytes(project)
-            self._usage[project] = time.monotonic(), used
-        if used >= limit:
+        if (used := await self._used(project)) >= limit:
             raise RateLimited(
                 f"Project {project} stores {used:,} bytes, and its limit is {limit:,}. Delete what it no longer "
                 "needs; the room comes back at the next garbage collection.",
                 code="insufficient_quota",
                 retry=False,
             )
+
+    async def _used(self, project: str) -> int:
+        """Requests that arrive while another is measuring go by the last figure, if there is one."""
+        if self._measuring[project].locked() and project in self._usage:
+            return self._usage[project][1]
+        async with self._measuring[project]:
+            good_until, used = self._usage.get(project, (float("-inf"), 0))
+            if (began := time.monotonic()) > good_until:
+                used = await self._blobs.stored_bytes(project)
+                self._usage[project] = began + max(_USAGE_SECONDS, _USAGE_REUSE * (time.monotonic() - began)), used
+            return used
