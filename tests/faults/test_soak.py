@@ -1,3 +1,4 @@
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -10,6 +11,8 @@ from skillyard.server.memory import TRIM_SECONDS
 from tests.rigs.service import eventually
 from tests.rigs.workload import Client, obedient
 
+WARM = 2
+
 
 def cgroups_of(process):
     found = set()
@@ -20,14 +23,30 @@ def cgroups_of(process):
     return {path for path in found if path.name.startswith("skillyard-")}
 
 
+def mounted_sandboxes(server):
+    """Those with a folder in the mount table of any process on the machine."""
+    found, folder = set(), re.compile(rf"{re.escape(server.folder.name)}/data/sandboxes/(skillyard-\w+)")
+    for table in Path("/proc").glob("[0-9]*/mountinfo"):
+        with suppress(OSError):
+            found.update(folder.findall(table.read_text()))
+    return found
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_many_clients_meet_no_failure_and_leave_nothing_behind(start_server, model_server, pytestconfig):
     option, script = pytestconfig.getoption, obedient(model_server)
-    server = start_server(**model_server.settings, gc_interval_seconds=5, warm_containers=0)
+    server = start_server(**model_server.settings, gc_interval_seconds=5, warm_containers=WARM)
     process, cgroups = psutil.Process(server.process.pid), set()
+    probe = server.api.post("/containers", {"name": "probe"})
+    has_cgroups = "cgroup" in probe["limits"]["enforced_by"].values()
+    server.api.delete(f"/containers/{probe['id']}")
     seeds = range(option("--workload-seed") * 1000, option("--workload-seed") * 1000 + option("--soak-clients"))
     clients = [Client(server.project(), script, seed) for seed in seeds]
+
+    def cgroups_seen():
+        cgroups.update(*map(cgroups_of, process.children(recursive=True)))
+        return cgroups
 
     def work(client, deadline):
         for action in client.actions:
@@ -45,16 +64,24 @@ def test_many_clients_meet_no_failure_and_leave_nothing_behind(start_server, mod
         with ThreadPoolExecutor(len(clients)) as threads:
             working = [threads.submit(work, client, time.monotonic() + seconds) for client in clients]
             while wait(working, timeout=0.5).not_done:
-                cgroups.update(*map(cgroups_of, process.children(recursive=True)))
+                cgroups_seen()
                 del script.requests[1:]
         return sum(each.result() for each in working)
+
+    def only_the_pool_is_left():
+        pool = {path.name for path in server.data_dir.glob("sandboxes/*")}
+        living = {path.name for path in cgroups_seen() - cgroups_of(process) if path.exists()}
+        return (
+            len(pool) == WARM
+            and len(process.children(recursive=True)) == 2 * WARM  # bubblewrap and the guest
+            and mounted_sandboxes(server) == pool
+            and living == (pool if has_cgroups else set())
+        )
 
     def soak(rounds):
         """What the server holds afterwards. Rounds are of one length, since its caches grow with what is stored."""
         steps = sum(round_of(option("--soak-seconds") / 4) for _ in range(rounds))
-        eventually(lambda: not process.children(recursive=True), 60)
-        eventually(lambda: not any(path.exists() for path in cgroups - cgroups_of(process)), 60)
-        assert str(server.data_dir) not in Path(f"/proc/{process.pid}/mountinfo").read_text()
+        eventually(only_the_pool_is_left, 60)
         assert not [path for path in server.data_dir.glob("scratch/*/*") if path.stat().st_size]
         time.sleep(TRIM_SECONDS * 1.2)
         print(f"{steps} steps: {process.memory_info().rss / 1e6:.1f} MB, {process.num_fds()} descriptors")
