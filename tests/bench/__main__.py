@@ -21,17 +21,23 @@ ROWS = {
         *(runs.steps, data.tables, data.download, data.proxy, containers.idle, data.registry, data.erase),
     )
 }
-SIZED = ("capture", "load", "steps", "tables", "download", "proxy", "registry")
+SIZED = ("capture", "flat", "load", "steps", "tables", "download", "proxy", "registry")
 
 
 def measure(bench, name, tenfold):
-    yield from (results := list(ROWS[name](bench)))
+    yield from (usual := list(ROWS[name](bench)))
     if tenfold and name in SIZED:
-        usual = results[0]
-        yield from (results := list(ROWS[name](bench, 10)))
-        larger = results[0]
-        yield Result("… time at ten times the size", larger.ours, "the usual size", usual.ours, 10)
-        yield Result("… and the baseline's", larger.theirs, "the usual size", usual.theirs)
+        yield from (larger := list(ROWS[name](bench, 10)))
+        yield Result("… time at ten times the size", larger[0].ours, "the usual size", usual[0].ours, 10)
+        yield Result("… and the baseline's", larger[0].theirs, "the usual size", usual[0].theirs)
+        yield Result(
+            "… memory at ten times the size", [_memory(larger)], "the usual size", [_memory(usual)], 10, "bytes"
+        )
+
+
+def _memory(results):
+    """All that a row has counted, or 1 MB: less is noise."""
+    return max(1e6, sum(result.median for result in results if result.unit == "bytes"))
 
 
 def main():

@@ -77,7 +77,6 @@ def _capture(bench, files, per_folder):
     with bench.server() as (server, wire):
         container, turns = wire.create(), count()
         fill = ["python3", "-c", _FILL, str(files), str(per_folder)]
-        wire.exec(container, shlex.join(fill))
         (twin := server.folder / "twin").mkdir()
         run(*fill, cwd=twin)
 
@@ -89,18 +88,20 @@ def _capture(bench, files, per_folder):
             subprocess.run(["find", twin, "-printf", "%s %T@\n"], stdout=subprocess.DEVNULL, check=True)
 
         with Watch(server) as watch:
+            wire.exec(container, shlex.join(fill))
             us, them = bench.compare(20, lambda: seconds(change), lambda: seconds(find), warm_up=3)
     layout = "in one folder" if per_folder == files else f"{per_folder} to a folder"
     yield Result(f"Change one file among {files:,}, {layout}", us, "`find -printf`", them, 3)
-    yield Result("… server memory rises by", watch.growth, unit="bytes")
+    yield watch.growth()
+    yield watch.largest_child()
 
 
 def capture(bench, scale=1):
     return _capture(bench, bench.size(10_000) * scale, 100)
 
 
-def flat(bench):
-    return _capture(bench, bench.size(10_000), bench.size(10_000))
+def flat(bench, scale=1):
+    return _capture(bench, files := bench.size(10_000) * scale, files)
 
 
 def load(bench, scale=1):
@@ -114,8 +115,10 @@ def load(bench, scale=1):
             return seconds(wire.call, "POST", f"{container}/skills", {"skills": [reference]})
 
         large, small = skill(server, "large", size), skill(server, "small", 20_000)
-        us, them = bench.compare(50, lambda: loading(large), lambda: loading(small))
+        with Watch(server) as watch:
+            us, them = bench.compare(50, lambda: loading(large), lambda: loading(small))
     yield Result(f"Load a cached {size / 1e6:g} MB skill", us, "a 20 KB one", them, 1.5)
+    yield watch.growth()
 
 
 def _use(server, containers):

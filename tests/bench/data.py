@@ -65,7 +65,8 @@ def tables(bench, scale=1):
         with Watch(server) as watch:
             us, them = bench.compare(5 if scale == 1 else 3, ours, theirs, warm_up=0)
     yield Result(f"Import {rows:,} CSV rows, typed", us, "`sqlite3 .import`", them, 5)
-    yield Result("… server memory rises by", watch.growth, limit=100e6, unit="bytes")
+    yield watch.growth(100e6)
+    yield watch.largest_child()
     yield Result("… /healthz meanwhile", watch.waits)
 
 
@@ -92,7 +93,7 @@ def download(bench, scale=1):
                 warm_up=0,
             )
     yield Result(f"Download a {megabytes / 1000:g} GB artifact", us, "nginx", them, 2)
-    yield Result("… server memory rises by", watch.growth, limit=50e6, unit="bytes")
+    yield watch.growth(50e6)
     yield Result("… /healthz meanwhile", watch.waits)
 
 
@@ -114,7 +115,7 @@ def proxy(bench, scale=1):
                 warm_up=int(scale == 1),
             )
     yield Result(f"{megabytes:,} MB through the proxy, with a secret", us, "direct HTTPS", them, 3)
-    yield Result("… server memory rises by", watch.growth, unit="bytes")
+    yield watch.growth()
 
 
 def _fill_registry(server, versions):
@@ -147,10 +148,12 @@ def registry(bench, scale=1):
     with bench.server() as (large, to_large), bench.server() as (small, to_small):
         _fill_registry(large, many)
         _fill_registry(small, 1000)
-        us, them = bench.compare(
-            100, lambda: seconds(browse, to_large, many), lambda: seconds(browse, to_small, 1000), warm_up=5
-        )
+        with Watch(large) as watch:
+            us, them = bench.compare(
+                100, lambda: seconds(browse, to_large, many), lambda: seconds(browse, to_small, 1000), warm_up=5
+            )
     yield Result(f"List and look up among {many:,} skill versions", us, "among 1,000", them, 2)
+    yield watch.growth()
 
 
 def _fill_store(server, versions):
@@ -179,5 +182,5 @@ def erase(bench):
                 first, (later,) = delete(), bench.compare(5, delete, warm_up=0)
         yield Result(f"Erase a container beside {versions:,} skill versions", later)
     yield Result("… the first time after a start", [first])
-    yield Result("… server memory rises by", watch.growth, unit="bytes")
+    yield watch.growth()
     yield Result("… /healthz meanwhile", watch.waits)

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import statistics
 import subprocess
 import tempfile
@@ -14,8 +15,11 @@ from pathlib import Path
 
 import psutil
 
+from tests.bench.results import Result
 from tests.rigs.docker import private_engine
 from tests.rigs.service import Server
+
+_QUOTAS = {"project_requests_per_minute": 10**6, "project_max_bytes": 10**12, "project_max_containers": 10**4}
 
 
 class Bench:
@@ -35,10 +39,11 @@ class Bench:
 
     @contextmanager
     def server(self, **settings):
-        """A new server, with its keys, limits, logging and durability as they are by default."""
+        """A new server with every quota on, and a connection to it with a key from its catalog."""
         with ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder))
-            server = stack.enter_context(closing(Server(folder, **settings).start()))
+            server = stack.enter_context(closing(Server(folder, **_QUOTAS, **settings).start()))
+            server.api = server.project("default")
             yield server, stack.enter_context(closing(Wire(server)))
 
     @cached_property
@@ -82,17 +87,20 @@ class Wire:
 
 
 class Watch:
-    """While the block runs: how far the server's memory rises, and how long /healthz takes."""
+    """While the block runs: the memory of the server and of the processes below it, and how long /healthz takes."""
 
     def __init__(self, server):
         self._server, self._process = server, psutil.Process(server.process.pid)
         self._done, self._thread = threading.Event(), threading.Thread(target=self._watch)
         self._memory = [self._process.memory_info().rss]
+        self._largest_child = 0
         self.waits = []
 
-    @property
-    def growth(self):
-        return [max(self._memory) - self._memory[0]]
+    def growth(self, limit=None):
+        return Result("… server memory rises by", [max(self._memory) - self._memory[0]], limit=limit, unit="bytes")
+
+    def largest_child(self):
+        return Result("… the largest process below it", [self._largest_child], unit="bytes")
 
     def __enter__(self):
         self._thread.start()
@@ -107,6 +115,15 @@ class Watch:
             while not self._done.wait(0.05) or not self.waits:
                 self.waits.append(seconds(wire.call, "GET", "/healthz"))
                 self._memory.append(self._process.memory_info().rss)
+                if len(self.waits) % 5 == 1:  # Finding them takes a core some milliseconds.
+                    self._largest_child = max([self._largest_child, *self._peaks()])
+
+    def _peaks(self):
+        for child in self._process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess, OSError):
+                if child.cmdline() != self._process.cmdline():  # Between fork and exec it is a copy of the server.
+                    status = Path(f"/proc/{child.pid}/status").read_text()
+                    yield from (int(kib) * 1024 for kib in re.findall(r"VmHWM:\s*(\d+)", status))
 
 
 def seconds(work, *arguments, **options):

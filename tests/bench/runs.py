@@ -101,4 +101,4 @@ def steps(bench, scale=1):
     work = f"A stored run of {count:,} steps"
     yield Result(work, us, "the same calls in a bare loop", with_sdk, 2)
     yield Result(work, us, "that loop without the SDK", bare, 2)
-    yield Result("… server memory rises by", watch.growth, unit="bytes")
+    yield watch.growth()
