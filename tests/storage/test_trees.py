@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillyard.errors import TooLarge
+from skillyard.storage import trees
 from skillyard.storage.digests import digest_of
 from skillyard.storage.tree_format import HEADER, Entry, decode, encode
 from skillyard.storage.trees import EMPTY, build, expand
@@ -111,3 +112,16 @@ def test_a_few_trees_that_name_billions_of_paths_are_refused():
 def test_deep_nesting_is_refused():
     with pytest.raises(TooLarge, match="nested"):
         build({"a/" * 2000 + "f": file()})
+
+
+@pytest.mark.anyio
+async def test_a_folder_larger_than_the_cache_is_not_parsed_again_for_each_change(storage, monkeypatch):
+    monkeypatch.setattr(trees, "_CACHED_ENTRIES", 100)
+    folders, parsed = trees.Trees(storage.blobs), []
+    monkeypatch.setattr(trees, "decode", lambda content: parsed.append(content) or decode(content))
+    async with storage.blobs.pinned("p") as pins:
+        after = await folders.write(pins, {str(n): file() for n in range(1000)})
+        for n in range(3):
+            before, after = after, await folders.update(pins, after, {"0": file(bytes(n + 1))})
+            assert await folders.read("p", before) != await folders.read("p", after)
+    assert parsed == []

@@ -86,10 +86,15 @@ def _too_deep() -> TooLarge:
     return TooLarge(f"Folders are nested more than {MAX_DEPTH} deep.", code="tree_too_deep")
 
 
+def _weigh(entries: Folder) -> int:
+    """However large a folder is, the cache has room for it twice: a capture compares it before and after."""
+    return min(len(entries) + 1, _CACHED_ENTRIES * 2 // 5)
+
+
 class Trees:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
-        self._folders: Recent[Folder] = Recent(_CACHED_ENTRIES, lambda entries: len(entries) + 1)
+        self._folders: Recent[Folder] = Recent(_CACHED_ENTRIES, _weigh)
         self._children: Recent[Children] = Recent(_CACHED_CHILDREN, lambda both: sum(map(len, both)) + 3)
 
     async def write(self, pins: Pins, entries: Mapping[str, Entry]) -> str:
