@@ -20,7 +20,6 @@ from skillyard.storage.storage import Storage
 from skillyard.storage.trees import Entry
 
 _BLOCK_BYTES = 4096
-_PARALLEL_READS = 8
 
 
 class SkillCache:
@@ -130,7 +129,7 @@ class SkillCache:
                 for path in ("", *of_kind("folder")):
                     (draft / path).mkdir()
                     (draft / path).chmod(0o755)
-                with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+                with ThreadPoolExecutor(self._storage.blobs.store.parallel_reads) as pool:
                     list(pool.map(write, of_kind("file")))
                 # Last, so that nothing is ever written through one.
                 for path in of_kind("link"):
