@@ -94,6 +94,7 @@ def _capture(bench, files, per_folder):
     yield Result(f"Change one file among {files:,}, {layout}", us, "`find -printf`", them, 3)
     yield watch.growth()
     yield watch.largest_child()
+    yield watch.health()
 
 
 def capture(bench, scale=1):
@@ -115,6 +116,7 @@ def load(bench, scale=1):
             return seconds(wire.call, "POST", f"{container}/skills", {"skills": [reference]})
 
         large, small = skill(server, "large", size), skill(server, "small", 20_000)
+        loading(large)  # This fills the cache.
         with Watch(server) as watch:
             us, them = bench.compare(50, lambda: loading(large), lambda: loading(small))
     yield Result(f"Load a cached {size / 1e6:g} MB skill", us, "a 20 KB one", them, 1.5)

@@ -67,7 +67,7 @@ def tables(bench, scale=1):
     yield Result(f"Import {rows:,} CSV rows, typed", us, "`sqlite3 .import`", them, 5)
     yield watch.growth(100e6)
     yield watch.largest_child()
-    yield Result("… /healthz meanwhile", watch.waits)
+    yield watch.health()
 
 
 def download(bench, scale=1):
@@ -94,7 +94,7 @@ def download(bench, scale=1):
             )
     yield Result(f"Download a {megabytes / 1000:g} GB artifact", us, "nginx", them, 2)
     yield watch.growth(50e6)
-    yield Result("… /healthz meanwhile", watch.waits)
+    yield watch.health()
 
 
 def proxy(bench, scale=1):
@@ -183,4 +183,4 @@ def erase(bench):
         yield Result(f"Erase a container beside {versions:,} skill versions", later)
     yield Result("… the first time after a start", [first])
     yield watch.growth()
-    yield Result("… /healthz meanwhile", watch.waits)
+    yield watch.health()

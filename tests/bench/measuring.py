@@ -94,10 +94,13 @@ class Watch:
         self._done, self._thread = threading.Event(), threading.Thread(target=self._watch)
         self._memory = [self._process.memory_info().rss]
         self._largest_child = 0
-        self.waits = []
+        self._waits = []
 
     def growth(self, limit=None):
         return Result("… server memory rises by", [max(self._memory) - self._memory[0]], limit=limit, unit="bytes")
+
+    def health(self):
+        return Result("… /healthz meanwhile", self._waits)
 
     def largest_child(self):
         return Result("… the largest process below it", [self._largest_child], unit="bytes")
@@ -112,10 +115,10 @@ class Watch:
 
     def _watch(self):
         with closing(Wire(self._server)) as wire:
-            while not self._done.wait(0.05) or not self.waits:
-                self.waits.append(seconds(wire.call, "GET", "/healthz"))
+            while not self._done.wait(0.05) or not self._waits:
+                self._waits.append(seconds(wire.call, "GET", "/healthz"))
                 self._memory.append(self._process.memory_info().rss)
-                if len(self.waits) % 5 == 1:  # Finding them takes a core some milliseconds.
+                if len(self._waits) % 5 == 1:  # Finding them takes a core some milliseconds.
                     self._largest_child = max([self._largest_child, *self._peaks()])
 
     def _peaks(self):

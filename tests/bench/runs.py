@@ -102,3 +102,4 @@ def steps(bench, scale=1):
     yield Result(work, us, "the same calls in a bare loop", with_sdk, 2)
     yield Result(work, us, "that loop without the SDK", bare, 2)
     yield watch.growth()
+    yield watch.health()
