@@ -7,7 +7,8 @@ down_revision = "0007"
 
 
 def upgrade() -> None:
-    op.drop_index("ix_refs_project_digest", "refs")
-    op.create_index("ix_refs_project_digest_is_tree", "refs", ["project", "digest", "is_tree"])
+    # In the order in which running replicas lock these tables.
     op.drop_index("ix_containers_session_id", "containers")
     op.create_index("ix_containers_project_session_id_id", "containers", ["project", "session_id", "id"])
+    op.drop_index("ix_refs_project_digest", "refs")
+    op.create_index("ix_refs_project_digest_is_tree", "refs", ["project", "digest", "is_tree"])
