@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from skillyard.errors import TooLarge
 from skillyard.storage import trees
 from skillyard.storage.digests import digest_of
-from skillyard.storage.tree_format import HEADER, Entry, decode, encode
+from skillyard.storage.tree_format import HEADER, Entry, children, decode, encode
 from skillyard.storage.trees import EMPTY, build, expand
 
 
@@ -45,6 +45,14 @@ def test_any_folder_round_trips_in_the_order_of_its_names_bytes(entries):
     decoded = decode(encode(entries))
     assert decoded == entries
     assert list(decoded) == sorted(entries, key=lambda name: name.encode("utf-8", "surrogateescape"))
+
+
+@given(st.dictionaries(names, leaves, max_size=8))
+def test_the_quick_reading_finds_every_digest_that_a_tree_names(entries):
+    named = [{entry.digest for entry in entries.values() if entry.kind == kind} for kind in ("folder", "file")]
+    assert list(map(set, children(encode(entries)))) == named
+    with pytest.raises(ValueError, match="entries"):
+        children(encode(entries) + b"device 0 0 x\n")
 
 
 @given(st.dictionaries(names, leaves, min_size=1, max_size=3), st.data())

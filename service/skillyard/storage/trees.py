@@ -3,13 +3,14 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 from skillyard.errors import Damaged, TooLarge
 from skillyard.storage.blobs import Blobs
 from skillyard.storage.digests import digest_of
 from skillyard.storage.pins import Pins
 from skillyard.storage.recent import Recent
-from skillyard.storage.tree_format import EMPTY, Draft, Entry, decode
+from skillyard.storage.tree_format import EMPTY, HEADER, Children, Draft, Entry, children, decode
 
 __all__ = ["EMPTY", "Entry", "Trees", "build", "expand"]
 
@@ -22,8 +23,7 @@ _BATCH = 512
 
 Folder = Mapping[str, Entry]
 Changes = Mapping[str, Entry | None]
-Children = tuple[tuple[str, ...], tuple[str, ...]]
-"""The digests of the trees, and of the files, that a tree names."""
+T = TypeVar("T")
 
 
 def build(
@@ -151,16 +151,13 @@ class Trees:
         return files
 
     def children_blocking(self, project: str, digest: str) -> Children:
-        if (children := self._children.get((project, digest))) is None:
-            entries = (self._folders.get((project, digest)) or self._load(project, digest)).values()
-            folders = {entry.digest for entry in entries if entry.kind == "folder"}
-            files = {entry.digest for entry in entries if entry.kind == "file"}
-            self._children.put((project, digest), children := (tuple(folders), tuple(files)))
-        return children
+        if (found := self._children.get((project, digest))) is None:
+            self._children.put((project, digest), found := self._load(project, digest, children))
+        return found
 
     def read_blocking(self, project: str, digest: str) -> Folder:
         if (entries := self._folders.get((project, digest))) is None:
-            self._folders.put((project, digest), entries := self._load(project, digest))
+            self._folders.put((project, digest), entries := self._load(project, digest, decode))
         return entries
 
     def forget(self, project: str, digests: Iterable[str]) -> None:
@@ -168,8 +165,8 @@ class Trees:
             self._folders.drop((project, digest))
             self._children.drop((project, digest))
 
-    def _load(self, project: str, digest: str) -> Folder:
+    def _load(self, project: str, digest: str, parse: Callable[[bytes], T]) -> T:
         try:
-            return {} if digest == EMPTY else decode(self._blobs.read_blocking(project, digest))
+            return parse(HEADER.encode() if digest == EMPTY else self._blobs.read_blocking(project, digest))
         except ValueError as error:
             raise Damaged(f"Blob {digest} is not a tree: {error}.", code="not_a_tree", retry=False) from error
