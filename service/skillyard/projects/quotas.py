@@ -8,9 +8,9 @@ from skillyard.errors import RateLimited
 from skillyard.projects.settings import ProjectSettings
 from skillyard.storage.blobs import Blobs
 
-_USAGE_SECONDS = 1.0
-# Measuring reads a row for each blob. A figure serves this many times as long as it took to get.
+# Measuring reads a row for each blob. A figure serves so many times as long as it took to get, within these bounds.
 _USAGE_REUSE = 20
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 30
 
 
 class Quotas:
@@ -41,7 +41,7 @@ class Quotas:
         limit = self._settings.project_max_bytes
         if not limit:
             return
-        if (used := await self._used(project)) >= limit:
+        if (used := await self._used(project, limit)) >= limit:
             raise RateLimited(
                 f"Project {project} stores {used:,} bytes, and its limit is {limit:,}. Delete what it no longer "
                 "needs; the room comes back at the next garbage collection.",
@@ -49,13 +49,15 @@ class Quotas:
                 retry=False,
             )
 
-    async def _used(self, project: str) -> int:
-        """Requests that arrive while another is measuring go by the last figure, if there is one."""
-        if self._measuring[project].locked() and project in self._usage:
-            return self._usage[project][1]
-        async with self._measuring[project]:
+    async def _used(self, project: str, limit: int) -> int:
+        """While one request is measuring, others wait for the new figure only if the last would refuse them."""
+        measuring = self._measuring[project]
+        if measuring.locked() and project in self._usage and (used := self._usage[project][1]) < limit:
+            return used
+        async with measuring:
             good_until, used = self._usage.get(project, (float("-inf"), 0))
             if (began := time.monotonic()) > good_until:
                 used = await self._blobs.stored_bytes(project)
-                self._usage[project] = began + max(_USAGE_SECONDS, _USAGE_REUSE * (time.monotonic() - began)), used
+                seconds = min(max(_SHORTEST_SECONDS, _USAGE_REUSE * (time.monotonic() - began)), _LONGEST_SECONDS)
+                self._usage[project] = began + seconds, used
             return used

@@ -1,0 +1,48 @@
+import asyncio
+
+import pytest
+
+from skillyard.errors import RateLimited
+from skillyard.projects import quotas
+from skillyard.projects.settings import ProjectSettings
+
+pytestmark = pytest.mark.anyio
+
+
+class SlowBlobs:
+    """A project so large that measuring it takes until the test says so."""
+
+    def __init__(self):
+        self.figures, self.asked = asyncio.Queue(), 0
+
+    async def stored_bytes(self, _):
+        self.asked += 1
+        return await self.figures.get()
+
+
+async def measured_again(last, monkeypatch):
+    """Three requests that arrive together once the `last` figure has run out."""
+    blobs = SlowBlobs()
+    judge = quotas.Quotas(blobs, ProjectSettings(project_max_bytes=100))
+    with monkeypatch.context() as patched:
+        patched.setattr(quotas, "_LONGEST_SECONDS", -1)
+        blobs.figures.put_nowait(last)
+        await asyncio.gather(judge.require_room("p"), return_exceptions=True)
+    requests = [asyncio.create_task(judge.require_room("p")) for _ in range(3)]
+    await asyncio.sleep(0)
+    return blobs, requests
+
+
+async def test_only_one_request_waits_while_a_project_with_room_is_measured(monkeypatch):
+    blobs, requests = await measured_again(10, monkeypatch)
+    assert [request.done() for request in requests] == [False, True, True]
+    blobs.figures.put_nowait(100)
+    with pytest.raises(RateLimited, match="stores 100 bytes"):
+        await requests[0]
+
+
+async def test_no_request_is_refused_on_a_figure_that_has_run_out(monkeypatch):
+    blobs, requests = await measured_again(100, monkeypatch)
+    blobs.figures.put_nowait(10)
+    assert await asyncio.gather(*requests) == [None] * 3
+    assert blobs.asked == 2
