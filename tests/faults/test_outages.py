@@ -51,11 +51,19 @@ def stopped(service):
         service.start()
 
 
+@contextmanager
+def covered(folder, options):
+    programs.run("mount", "-t", "tmpfs", "-o", options, "cover", folder)
+    try:
+        yield
+    finally:
+        programs.run("umount", "--lazy", folder)
+
+
 @pytest.fixture
 def small_disk(tmp_path):
-    programs.run("mount", "-t", "tmpfs", "-o", "size=64m,nr_inodes=2000", "small", tmp_path)
-    yield tmp_path
-    programs.run("umount", "--lazy", tmp_path)
+    with covered(tmp_path, "size=64m,nr_inodes=2000"):
+        yield tmp_path
 
 
 @contextmanager
@@ -77,20 +85,46 @@ def test_a_full_disk(small_disk, start_server, model_server, file_bytes):
 
 
 @pytest.mark.services
-def test_skills_that_a_full_disk_keeps_out_are_refused_and_the_loaded_ones_come_back(small_disk, start_server):
+@pytest.mark.parametrize("cached", [True, False], ids=["at once", "in a new sandbox"])
+def test_skills_that_a_full_disk_keeps_out_are_refused_and_the_loaded_ones_come_back(small_disk, start_server, cached):
     server = start_server(data_dir=small_disk / "data")
     api, (old, new) = server.api, ([{"type": "skill_reference", "skill_id": name}] for name in ("old", "new"))
     for name, files in (("old", 1), ("new", 20)):
         api.post("/skills", files={"files": ("s.zip", skill_zip(name, {f"{n}/fact": name for n in range(files)}))})
     box = Box.create(api, skills=new)
-    api.post(f"{box.path}/skills", {"skills": old})
+    (loaded,) = api.post(f"{box.path}/skills", {"skills": old})["skills"]
+    if not cached:
+        shutil.rmtree(server.data_dir / "cache/skills/default" / loaded["digest"].removeprefix("sha256:"))
     eventually(lambda: "skillyard_warm_sandboxes 2" in api.http.get(f"{server.url}/metrics").text)
 
     with full(small_disk, 0):
         for path in ("/containers", f"{box.path}/skills"):
             assert refusal(api.http.post(path, json={"name": "box", "skills": new})) == (503, "disk_unavailable")
 
-    assert box.run("ls /skills; cat /skills/old/0/fact") == "old\nold"
+    result = box.exec("ls /skills; cat /skills/old/0/fact")
+    assert result["output"][0]["stdout"] == "old\nold"
+    assert [warning["code"] for warning in result["warnings"]] == ([] if cached else ["container_restored"])
+
+
+@pytest.mark.services
+def test_output_that_the_disk_refuses_ends_its_command_and_is_named(start_server):
+    server = start_server()
+    box, (scratch,) = Box.create(server.api), server.data_dir.glob("scratch/*/")
+    with covered(scratch, "size=1500k"):
+        result = box.exec("yes")
+    (output,) = result["output"]
+    assert (result["status"], output["stdout"][:4], output.get("stdout_digest")) == ("interrupted", "y\ny\n", None)
+    assert "the server's disk refused the output (No space left on device)" in output["stderr"]
+
+
+@pytest.mark.services
+def test_a_disk_that_has_turned_read_only_is_named(start_server):
+    server = start_server()
+    (scratch,) = server.data_dir.glob("scratch/*/")
+    with covered(scratch, "ro"):
+        reply = server.api.http.post("/files", files={"file": ("a", b"a")}, data={"purpose": "user_data"})
+    assert refusal(reply) == (503, "disk_unavailable")
+    assert "Read-only file system" in reply.text
 
 
 @pytest.mark.services

@@ -1,5 +1,6 @@
 """Every failure, in OpenAI's error body."""
 
+import errno
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
 from msgspec import Struct
 
-from skillyard.errors import InvalidRequest, NotFound, SkillyardError, TooLarge
+from skillyard.errors import InvalidRequest, NotFound, SkillyardError, TooLarge, Unavailable
 
 log = structlog.get_logger()
 
@@ -39,6 +40,11 @@ def explain(exception: BaseException) -> SkillyardError:
     match exception:
         case SkillyardError():
             return exception
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EIO | errno.EROFS):
+            # It may have come at any point, even from clearing up, so the request may have had its effect.
+            return Unavailable(
+                f"The server's disk failed ({exception.strerror}).", code="disk_unavailable", retry=False
+            )
         case ValidationException(extra=[{"message": message, **where}, *_]):
             param = None if where.get("key") in (None, "data") else str(where["key"])
             return InvalidRequest(f"Invalid {param or 'request'}: {message}.", code="invalid_request", param=param)

@@ -37,7 +37,9 @@ class _Reply:
 
     def add(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            self.had_no_effect = message["status"] >= 400 and (b"x-should-retry", b"false") not in message["headers"]
+            # A 500 was not foreseen, so nobody knows what had been done by then.
+            refused = message["status"] >= 400 and message["status"] != 500
+            self.had_no_effect = refused and (b"x-should-retry", b"false") not in message["headers"]
         elif message["type"] == "http.response.body":
             self.size += len(message["body"])
             self.whole = self.size <= _REPLY_BYTES and not message.get("more_body")

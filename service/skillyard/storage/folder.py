@@ -89,6 +89,10 @@ class FolderStore:
 class _BlobFile(io.FileIO):
     _buffer = memoryview(b"")
 
+    def read(self, size: int | None = -1, /) -> bytes:
+        with disk_errors():
+            return super().read(size)
+
     def read_ready(self, size: int, /) -> bytes:
         """What is in the page cache."""
         if sys.platform != "linux" or not hasattr(os, "RWF_NOWAIT"):

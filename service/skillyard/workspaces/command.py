@@ -17,7 +17,7 @@ from skillyard.workspaces.calls import (
     Status,
     Timeout,
 )
-from skillyard.workspaces.output import Recording, share
+from skillyard.workspaces.output import Recording, Unrecorded, share
 from skillyard.workspaces.records import ContainerLimits
 from skillyard.workspaces.resident import Resident
 from skillyard.workspaces.settings import WorkspaceSettings
@@ -80,6 +80,8 @@ class Attempt:
             self._settle(await resident.guest.run(command, self._receive))
         except GuestLost:
             self._remark = "[Interrupted: the container's sandbox was lost. The command was not run again.]\n"
+        except Unrecorded as cause:
+            self._remark = f"[Interrupted: the server's disk refused the output ({cause}), so the command was ended.]\n"
         except Refused as refusal:
             self.status, self._outcome, self._remark = "completed", Exit(_CANNOT_EXECUTE), f"[Not run: {refusal}]\n"
         self._remark += await resident.door.settle(mark)

@@ -4,12 +4,17 @@ import asyncio
 import codecs
 import secrets
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 from skillyard.storage.folder import disk_errors
 from skillyard.storage.pins import Pins
 
 _BUFFER_BYTES = 1 << 20
+
+
+class Unrecorded(Exception):
+    """The server's disk did not take a stream's bytes. Its head and tail are still known."""
 
 
 class Recording:
@@ -27,6 +32,7 @@ class Recording:
         self._buffer = bytearray()
         self._scratch = scratch
         self._spool: Path | None = None
+        self._whole = True
 
     async def add(self, data: bytes, *, final: bool = False) -> str:
         """Returns the characters that `data` completes."""
@@ -42,7 +48,10 @@ class Recording:
             self._tail_length -= len(self._tail.popleft())
         self._buffer += data
         if len(self._buffer) >= _BUFFER_BYTES:
-            await self._spill()
+            try:
+                await self._spill()
+            except OSError as error:
+                raise Unrecorded(error.strerror) from error
         return text
 
     def text(self, room: int) -> str:
@@ -54,10 +63,12 @@ class Recording:
         tail = "".join(self._tail)
         return head[: kept - kept // 2] + _gap(self.length - kept) + tail[len(tail) - kept // 2 :]
 
-    async def store(self, pins: Pins) -> str:
-        if self._spool is None:
-            return (await pins.put(bytes(self._buffer))).digest
-        return (await pins.put(await self._spill())).digest
+    async def store(self, pins: Pins) -> str | None:
+        if not self._whole:
+            return None
+        with disk_errors():
+            content = bytes(self._buffer) if self._spool is None else await self._spill()
+        return (await pins.put(content)).digest
 
     def discard(self) -> None:
         if self._spool is not None:
@@ -66,13 +77,20 @@ class Recording:
     async def _spill(self) -> Path:
         spool = self._spool = self._spool or self._scratch / secrets.token_hex(16)
         data, self._buffer = self._buffer, bytearray()
-        writing = asyncio.ensure_future(asyncio.to_thread(_append, spool, data))
+        writing = asyncio.ensure_future(asyncio.to_thread(self._append, spool, data))
         try:
             await asyncio.shield(writing)
         except asyncio.CancelledError:
-            await writing  # A cancelled command's output is still stored, and must be in order.
+            with suppress(OSError):
+                await writing  # A cancelled command's output is still stored, and must be in order.
             raise
         return spool
+
+    def _append(self, spool: Path, data: bytearray) -> None:
+        self._whole = False
+        with spool.open("ab") as file:
+            file.write(data)
+        self._whole = True
 
 
 def share(limit: int, first: int, second: int) -> tuple[int, int]:
@@ -83,8 +101,3 @@ def share(limit: int, first: int, second: int) -> tuple[int, int]:
 
 def _gap(count: int) -> str:
     return f"\n[... {count} characters left out ...]\n"
-
-
-def _append(path: Path, data: bytearray) -> None:
-    with disk_errors(), path.open("ab") as file:
-        file.write(data)

@@ -71,11 +71,16 @@ class _Execution:
     async def run(self) -> ShellResult:
         if earlier := await self._declare():
             return earlier
-        with self._resident.crediting() as changed:
-            try:
-                await self._run_commands()
-            finally:
-                result = await uninterrupted(self._conclude(changed))
+        try:
+            with self._resident.crediting() as changed:
+                try:
+                    await self._run_commands()
+                finally:
+                    result = await uninterrupted(self._conclude(changed))
+        except SkillyardError as error:
+            # The SDKs would send the request again, and these commands have run.
+            error.retry = False
+            raise
         return result
 
     async def _declare(self) -> ShellResult | None:
@@ -125,10 +130,6 @@ class _Execution:
                 if self._resident.guest.alive:
                     return await self._commit(changed, lost=False)
             return await self._commit(changed, lost=True)
-        except SkillyardError as error:
-            # The SDKs would send the request again, and these commands have run.
-            error.retry = False
-            raise
         finally:
             for attempt in self._attempts:
                 attempt.discard()

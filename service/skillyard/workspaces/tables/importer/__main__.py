@@ -32,7 +32,7 @@ def main(memory_bytes: int, cpu_seconds: int, file_bytes: int) -> int:
     except MemoryError:
         return OUT_OF_MEMORY
     except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+        if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
             return OUT_OF_SPACE
         raise
     sys.stdout.buffer.write(msgspec.json.encode(answer))
