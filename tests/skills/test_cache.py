@@ -104,3 +104,13 @@ async def test_a_damaged_skill_leaves_nothing_behind(cache, publish, storage):
     with pytest.raises(Damaged):
         await use(cache, digest)
     assert [*cache.root.glob("*/*"), *storage.scratch.iterdir()] == []
+
+
+@pytest.mark.timeout(20, method="signal")
+async def test_a_user_who_comes_just_as_a_skill_has_been_unpacked_does_not_hold_the_loop_up(cache, publish):
+    digest = await publish("a", {"data": "small"})
+    users = [asyncio.create_task(use(cache, digest))]
+    while not users[0].done():  # One for every turn of the event loop.
+        users.append(asyncio.create_task(use(cache, digest)))
+        await asyncio.sleep(0)
+    assert len(set(await asyncio.gather(*users))) == 1

@@ -85,9 +85,16 @@ class SkillCache:
 
     def _run(self, folder: Path, work: Coroutine[None, None, None]) -> Awaitable[None]:
         """One job at a time for a folder. It outlives a caller that is cancelled, since others may be waiting."""
-        self._busy[folder] = job = asyncio.create_task(work)
-        job.add_done_callback(lambda _: self._busy.pop(folder))
-        return asyncio.shield(job)
+
+        async def job() -> None:
+            try:
+                await work
+            finally:
+                # Not in a callback, which comes later: waiting for a finished job would never give way to it.
+                del self._busy[folder]
+
+        self._busy[folder] = asyncio.create_task(job())
+        return self._wait(folder)
 
     def _wait(self, folder: Path) -> Awaitable[None]:
         return asyncio.shield(self._busy[folder])
