@@ -1,4 +1,6 @@
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import openai
 import pytest
@@ -39,6 +41,17 @@ def test_a_key_cannot_be_used_for_another_request(api):
 def test_a_request_that_had_no_effect_frees_its_key(api):
     assert api.http.post("/files", json={}, headers={"idempotency-key": "k"}).status_code == 400
     assert upload(api, "k").status_code == 200
+
+
+def test_a_request_that_failed_unforeseen_is_not_carried_out_again(start_server):
+    server = start_server()
+    with closing(sqlite3.connect(server.data_dir / "catalog.db")) as catalog:
+        catalog.execute("CREATE TRIGGER fault BEFORE INSERT ON files BEGIN SELECT RAISE(ABORT, 'fault'); END")
+        assert upload(server.api, "k").status_code == 500
+        catalog.execute("DROP TRIGGER fault")
+    assert upload(server.api, "k").status_code == 500
+    assert server.api.get("/files")["data"] == []
+    assert upload(server.api, "another").status_code == 200
 
 
 def test_a_reply_does_not_outlive_a_delete(api):
