@@ -2,8 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager, closing, suppress
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -14,6 +15,7 @@ from skillyard.storage.blobstore import BlobStore, Reader
 from skillyard.storage.catalog import Catalog
 from skillyard.storage.checksums import Fingerprinter
 from skillyard.storage.digests import Blob, Hasher, digest_of, is_digest
+from skillyard.storage.leases import Lease
 from skillyard.storage.pins import Pins
 from skillyard.storage.prepared import Prepared
 
@@ -39,6 +41,23 @@ class Blobs:
             if pins.held:
                 with suppress(Unavailable):  # The pins expire anyway.
                     await self._catalog.write(pins.release)
+
+    async def remove(self, project: str, lease: Lease, condemned: Sequence[str]) -> None:
+        """Delete the bytes and the rows of blobs that the holder of the collection lease has condemned.
+
+        Call it once in each pass, even with none: it also finishes what an interrupted call began. Pass all of them
+        together, since blobs may share a stored object, which is then rewritten once.
+        """
+
+        def delete_rows(digests: Sequence[str], db: sa.Connection) -> None:
+            lease.renew(db)
+            row = schema.blobs.c
+            db.execute(sa.delete(schema.blobs).where(row.project == project, row.digest.in_(digests)))
+
+        for start in range(0, len(condemned), 500):
+            batch = condemned[start : start + 500]
+            await asyncio.to_thread(self.store.delete, project, batch)
+            await self._catalog.write(partial(delete_rows, batch))
 
     async def size(self, project: str, digest: str) -> int | None:
         """None if the project has no such blob, or if `digest` is not a digest at all."""

@@ -7,7 +7,6 @@
 4. Delete the condemned. A writer that wants one of them waits until it is gone, and then stores it again.
 """
 
-import asyncio
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -15,7 +14,7 @@ from functools import partial
 import sqlalchemy as sa
 
 from skillyard.storage import leases, refs
-from skillyard.storage.blobstore import BlobStore
+from skillyard.storage.blobs import Blobs
 from skillyard.storage.catalog import Catalog, serialize
 from skillyard.storage.digests import Blob
 from skillyard.storage.pins import collection_lease
@@ -25,7 +24,7 @@ from skillyard.storage.trees import Trees
 _BATCH = 500
 
 
-async def collect(catalog: Catalog, store: BlobStore, trees: Trees, project: str, dry_run: bool) -> list[Blob]:
+async def collect(catalog: Catalog, stored: Blobs, trees: Trees, project: str, dry_run: bool) -> list[Blob]:
     """Stops at a damaged tree, before deleting anything: what is below that tree cannot be known."""
     async with leases.holding(catalog, collection_lease(project)) as lease:
         await catalog.write(partial(_drop_released_pins, project, lease))
@@ -37,12 +36,10 @@ async def collect(catalog: Catalog, store: BlobStore, trees: Trees, project: str
 
         removed: list[Blob] = []
         for batch in _batches(unmarked):
-            condemned = await catalog.write(partial(_condemn, project, lease, batch))
-            digests = [blob.digest for blob in condemned]
-            await asyncio.to_thread(store.delete, project, digests)
-            trees.forget(project, digests)
-            await catalog.write(partial(_delete_rows, project, lease, digests))
-            removed += condemned
+            removed += await catalog.write(partial(_condemn, project, lease, batch))
+        digests = [blob.digest for blob in removed]
+        await stored.remove(project, lease, digests)
+        trees.forget(project, digests)
         return removed
 
 
@@ -64,11 +61,6 @@ def _condemn(project: str, lease: leases.Lease, batch: Sequence[Blob], db: sa.Co
     condemned = [blob for blob in batch if blob.digest not in pinned]
     db.execute(sa.update(blobs).where(_rows_of(project, [blob.digest for blob in condemned])).values(condemned=True))
     return condemned
-
-
-def _delete_rows(project: str, lease: leases.Lease, digests: list[str], db: sa.Connection) -> None:
-    lease.renew(db)
-    db.execute(sa.delete(blobs).where(_rows_of(project, digests)))
 
 
 def _pinned(db: sa.Connection, project: str) -> set[str]:

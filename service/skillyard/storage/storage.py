@@ -44,7 +44,7 @@ class Storage:
         A pass reads all of the project's refs and trees, so callers that arrive during one share the next.
         """
         if dry_run:
-            return await gc.collect(self.catalog, self.blobs.store, self.trees, project, dry_run=True)
+            return await gc.collect(self.catalog, self.blobs, self.trees, project, dry_run=True)
         if project not in self._next_pass:
             self._next_pass[project] = asyncio.create_task(self._collect_locked(project))
         return await asyncio.shield(self._next_pass[project])
@@ -52,7 +52,7 @@ class Storage:
     async def _collect_locked(self, project: str) -> list[Blob]:
         async with self._gc_locks[project]:
             del self._next_pass[project]
-            return await gc.collect(self.catalog, self.blobs.store, self.trees, project, dry_run=False)
+            return await gc.collect(self.catalog, self.blobs, self.trees, project, dry_run=False)
 
     async def reachable(self, project: str, roots: Iterable[refs.Ref]) -> set[str]:
         roots = list(roots)
