@@ -1,0 +1,1 @@
+"""Read-only URLs from which coding agents install a project's skills."""

@@ -1,0 +1,1 @@
+"""Signed requests that tell an application when a background response has ended."""
