@@ -1,0 +1,1 @@
+"""Evaluations: running a skill's test cases against a baseline, and grading them."""
