@@ -34,6 +34,8 @@ class RunLease(Struct, frozen=True, kw_only=True):
     acted: bool = False
     cancelled: bool = False
     finished_at: float | None = None
+    credentials: str | None = None
+    """Encrypted: what a background run needs in order to resume, and its log must not hold. It ends with the run."""
 
     def fence(self, db: sa.Connection, **changes: Any) -> None:
         if not _FENCE.run(db, {"run": self.id, "held": self.epoch, "epoch": self.epoch, **changes}):
@@ -43,7 +45,7 @@ class RunLease(Struct, frozen=True, kw_only=True):
         return Conflict(f"The response {self.id} was deleted, or another server took it over.", code="run_lost")
 
     def finish(self, db: sa.Connection) -> None:
-        self.fence(db, held_until=None, finished_at=time.time())
+        self.fence(db, held_until=None, finished_at=time.time(), credentials=None)
 
 
 class RunLeases:

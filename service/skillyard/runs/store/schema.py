@@ -19,6 +19,7 @@ leases = sa.Table(
     sa.Column("epoch", sa.BigInteger, nullable=False),
     sa.Column("held_until", sa.Double, index=True),
     sa.Column("finished_at", sa.Double, index=True),
+    sa.Column("credentials", sa.Text),
 )
 
 # The streams of background responses, in batches of frames.
