@@ -20,9 +20,13 @@ pins = sa.Table(
     metadata,
     sa.Column("writer", sa.Text, primary_key=True),
     sa.Column("digest", sa.Text, primary_key=True),
-    sa.Column("project", sa.Text, nullable=False, index=True),
+    sa.Column("project", sa.Text, nullable=False),
     sa.Column("expires_at", sa.Double, nullable=False),
+    sa.Index(None, "project", "digest"),
 )
+
+# As text, because a database uses a partial index only for a query that repeats its condition.
+REF_WAITS = sa.text("is_tree AND NOT is_indexed")
 
 refs = sa.Table(
     "refs",
@@ -34,7 +38,33 @@ refs = sa.Table(
     # For a snapshot: the tree of attributes that this owner last stored with it, and when. A fork looks them up.
     sa.Column("attributes", sa.Text),
     sa.Column("attributes_at", sa.Double),
+    # Whether `edges` has all that is below this tree.
+    sa.Column("is_indexed", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index(None, "project", "digest", "is_tree"),
+    sa.Index("ix_refs_waiting", "project", sqlite_where=REF_WAITS, postgresql_where=REF_WAITS),
+)
+
+# What each held tree names, so that the holders of a blob are found without reading a tree. See `edges.py`.
+edges = sa.Table(
+    "edges",
+    metadata,
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("parent", sa.Text, primary_key=True),
+    sa.Column("child", sa.Text, primary_key=True),
+    sa.Column("is_tree", sa.Boolean, primary_key=True),
+    sa.Index(None, "project", "child", "is_tree"),
+    sqlite_with_rowid=False,
+)
+
+# What has lost a holder, and so may be garbage. It is `unused` once a collector has found that it has no other.
+candidates = sa.Table(
+    "candidates",
+    metadata,
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("unused", sa.Boolean, nullable=False),
+    sa.Index(None, "unused", "project"),
+    sqlite_with_rowid=False,
 )
 
 leases = sa.Table(

@@ -62,6 +62,18 @@ snapshots = sa.Table(
     sa.Column("digest", sa.Text, nullable=False),
     sa.Column("created_at", sa.BigInteger, nullable=False),
     sa.Column("attributes", sa.Text),
+    # The response that took it as it began or ended. Null for an explicit snapshot, which is never pruned.
+    sa.Column("response_id", sa.Text),
+)
+
+# The captures before the current one, until they are pruned.
+history = sa.Table(
+    "container_history",
+    metadata,
+    sa.Column("container_id", sa.Text, primary_key=True),
+    sa.Column("replaced_at", sa.Double, primary_key=True, index=True),
+    sa.Column("snapshot", sa.Text, primary_key=True),
+    sa.Column("attributes", sa.Text),
 )
 
 calls = sa.Table(
