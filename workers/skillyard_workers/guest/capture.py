@@ -9,10 +9,14 @@ from . import databases, layout, processes, wire
 from .attributes import describe
 from .container import Container
 from .execution import launch
-from .folders import lstat, open_file, remove, with_access
-from .index import FOLDER, ITSELF, TOO_DEEP, UNKNOWN, Index, folder_stamp, stamp
+from .folders import ITSELF, lstat, open_file, remove, with_access
+from .index import FOLDER, TOO_DEEP, UNKNOWN, Index, folder_stamp, stamp
 from .loop import Pause, TimeSlice
 from .streams import Stream
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .index import Differences
 
 # The holes of a sparse file take no disk space in the container, but would be stored as zeros.
 MAX_HOLE_BYTES = 1 << 30
@@ -21,15 +25,15 @@ _COPY_TIMEOUT_MS = 240_000
 
 
 async def capture(container: Container, stream: Stream, root: str, exclude: list[bytes], max_bytes: int) -> object:
-    index = container.indexes[root]
-    index.exclude = ["/" + os.fsdecode(path) for path in exclude]
-    sent = await _Capture(container, index, stream, max_bytes).send_changes()
-    index.drop_scan()
+    scanner = container.scanners[root]
+    scanner.exclude = ["/" + os.fsdecode(path) for path in exclude]
+    sent = await _Capture(container, scanner.index, stream, max_bytes).send_changes(await scanner.scan())
+    scanner.drop_scan()
     await stream.send(wire.END)
     # The host answers once it has committed, or else cancels.
     await stream.receive()
     for path, value in sent:
-        index.record(path, value)
+        scanner.index.record(path, value)
     return True
 
 
@@ -45,12 +49,12 @@ class _Capture:
         self._linked: dict[int, list[int]] = {}
         self._settled_links: set[int] = set()
 
-    async def send_changes(self) -> list[tuple[str, int | None]]:
+    async def send_changes(self, differences: Differences) -> Differences:
         """Returns the stamps to remember if the host acknowledges."""
-        sent: list[tuple[str, int | None]] = []
+        sent: Differences = []
         files = []
         time_slice = TimeSlice()
-        for path, value in self._index.differences(await self._container.scan(self._index)):
+        for path, value in differences:
             self._index.mark_unknown(path)
             folder, _, name = path.rpartition("/")
             if name == ITSELF:

@@ -95,16 +95,14 @@ class Commands:
             del self._seen[next(iter(self._seen))]
 
     async def _report(self, outcome: dict[str, object]) -> object:
-        index = self._container.indexes[layout.DATA]
+        scanner = self._container.scanners[layout.DATA]
         background = self._container.processes.any_alive()
         try:
             # While processes run, a capture cannot reuse this scan, and a long scan costs more than a round trip.
-            changed = (background and index.is_large) or bool(index.differences(await self._container.scan(index)))
+            changed = (background and scanner.is_slow) or bool(await scanner.scan())
         except OSError:
             # The command has run, and its result must not be lost. The capture will tell what is wrong.
             changed = True
-        if not changed:
-            index.drop_scan()
         return {**outcome, "changed": changed}
 
 

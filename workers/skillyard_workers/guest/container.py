@@ -11,12 +11,9 @@ from .clock import FileClock
 from .folders import create
 from .index import Index
 from .processes import Processes
+from .scanner import Scanner
 from .streams import Refusal
 from .watchdog import Watchdog
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .index import Tree
 
 
 class Container:
@@ -25,8 +22,12 @@ class Container:
         self.watchdog = watchdog
         self.programs = programs
         self.unfinished: set[str] = set()
-        self.indexes = {root: Index(root, self.unfinished) for root in (layout.DATA, layout.HOME)}
-        self.clock = FileClock(tuple(self.indexes))
+        # $HOME is captured too seldom to be worth its watches.
+        self.scanners = {
+            root: Scanner(Index(root), self.epoch, self.unfinished, watch=root == layout.DATA)
+            for root in (layout.DATA, layout.HOME)
+        }
+        self.clock = FileClock(tuple(self.scanners))
         self.link_ids = LinkIds()
         self.writes = 0
         self.python = [sys.executable, "-I", "-S", "-c"]
@@ -48,9 +49,6 @@ class Container:
     def epoch(self) -> int | None:
         """A number that stays the same only while no file can have changed; None while any process runs."""
         return None if self.processes.any_alive() else self.processes.started + self.writes
-
-    async def scan(self, index: Index) -> Tree:
-        return await index.scan(self.epoch())
 
 
 def _find(program: str, search: str) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 
-from .folders import open_file, with_access
+from .folders import listing, open_file, with_access
 
 _MAGIC = b"SQLite format 3\0"
 _JOURNALS = ("-wal", "-journal")
 _COMPANIONS = (*_JOURNALS, "-shm")
+_MAX_NAME_BYTES = 255
 
 
 def is_database(fd: int) -> bool:
@@ -35,6 +36,17 @@ def journal_times(path: str) -> list[int]:
         if info.st_size:
             times.append(info.st_ctime_ns)
     return times
+
+
+def any_journal(folder: str, names: set[str]) -> bool:
+    """Whether one of these names may be a journal's, or have a journal beside it."""
+    if any(name.endswith(_COMPANIONS) for name in names):
+        return True
+    return bool(listing(folder, bool, [name + end for name in names for end in _COMPANIONS if _fits(name + end)]))
+
+
+def _fits(name: str) -> bool:
+    return len(os.fsencode(name)) <= _MAX_NAME_BYTES
 
 
 def fold_journals(folder: str, stamps: dict[str, int]) -> None:

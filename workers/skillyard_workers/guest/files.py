@@ -8,8 +8,8 @@ import stat
 from . import attributes, codec, layout, wire
 from .confinement import AsGuest
 from .container import Container
-from .folders import FOLDER_FLAGS, remove, write_all
-from .index import FOLDER, ITSELF, UNKNOWN, folder_stamp, stamp
+from .folders import FOLDER_FLAGS, ITSELF, remove, write_all
+from .index import FOLDER, UNKNOWN, folder_stamp, stamp
 from .loop import TimeSlice
 from .streams import Refusal, Stream
 
@@ -244,11 +244,11 @@ def _open_folder(path: str, *, create: bool) -> int:
 
 
 def _record(container: Container, path: str, value: int) -> None:
-    for root, index in container.indexes.items():
+    for root, scanner in container.scanners.items():
         if path.startswith(root + "/"):
             path = path[len(root) :]
-            index.record(path, value)
+            scanner.index.record(path, value)
             while path.count("/") > 1:
                 path = path.rpartition("/")[0]
-                index.record(path, FOLDER)
+                scanner.index.record(path, FOLDER)
             return

@@ -7,12 +7,16 @@ import stat
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import TypeVar
 
     T = TypeVar("T")
 
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+# Names that no file has. They stand for a folder's own attributes, and for all the names in it.
+ITSELF = "."
+WHOLE_FOLDER = ""
 
 
 def with_access(action: Callable[[str], T], path: str) -> T:
@@ -37,14 +41,14 @@ def with_access(action: Callable[[str], T], path: str) -> T:
             os.chmod(prefix, mode)
 
 
-def listing(path: str, summarize: Callable[[os.stat_result], T]) -> dict[str, T]:
-    """A summary of each name in a folder; nothing if the folder has just gone."""
+def listing(path: str, summarize: Callable[[os.stat_result], T], only: Iterable[str] | None = None) -> dict[str, T]:
+    """A summary of each name in a folder, or of those among `only`; nothing if the folder has just gone."""
 
     def read(path: str) -> dict[str, T]:
         found = {}
         fd = os.open(path, FOLDER_FLAGS)
         try:
-            for name in os.listdir(fd):
+            for name in os.listdir(fd) if only is None else only:
                 try:
                     found[name] = summarize(os.stat(name, dir_fd=fd, follow_symlinks=False))
                 except FileNotFoundError:

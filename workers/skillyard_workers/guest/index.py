@@ -9,27 +9,20 @@ from __future__ import annotations
 
 import os
 
-from . import databases
-from .folders import listing, lstat
-from .loop import TimeSlice
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection
+    from collections.abc import Iterable
     from typing import TypeAlias
 
-    # Folder path ("" for the root, else with a leading slash) to name to stamp.
-    Tree: TypeAlias = dict[str, dict[str, int]]
-
-MAX_DEPTH = 100
-MAX_PATH_BYTES = 3500
+    # A folder, the stamps of what it holds, and the names that were looked for, unless it was listed whole.
+    Listing: TypeAlias = tuple[str, dict[str, int], set[str] | None]
+    # Paths with their stamps, or with None if they are gone.
+    Differences: TypeAlias = list[tuple[str, int | None]]
 
 FOLDER = 0
 TOO_DEEP = 1
 # Equal to no real stamp: the host may have anything at this path.
 UNKNOWN = -1
-
-ITSELF = "."
 
 
 def stamp(info: os.stat_result) -> int:
@@ -44,82 +37,50 @@ def folder_stamp(info: os.stat_result) -> int:
 
 
 class Index:
-    def __init__(self, root: str, unfinished: Collection[str]) -> None:
-        """`unfinished` holds the temporary names of files that the host is still sending."""
-        self._unfinished = unfinished
+    def __init__(self, root: str) -> None:
         self.root = root
-        self.exclude: Collection[str] = ()
-        self.known: Tree = {"": {}}
-        self._latest: tuple[object, Tree] | None = None
+        # Folder path ("" for the root, else with a leading slash) to name to stamp.
+        self.known: dict[str, dict[str, int]] = {"": {}}
+        self.version = 0
+        # While events are watched: the paths that may differ although no further event will say so.
+        self.unconfirmed: set[str] | None = None
 
-    @property
-    def is_large(self) -> bool:
-        return sum(map(len, self.known.values())) > 500
+    def count(self) -> int:
+        return sum(map(len, self.known.values()))
 
-    async def scan(self, epoch: int | None) -> Tree:
-        """The folder as it is. The scan is cached while `epoch` stays the same, and never if it is None."""
-        key = (epoch, self.exclude)
-        if epoch is not None and self._latest and self._latest[0] == key:
-            return self._latest[1]
-        tree: Tree = {}
-        pending = [""]
-        time_slice = TimeSlice()
-        while pending:
-            folder = pending.pop()
-            names = tree[folder] = listing(self.root + folder, stamp)
-            for parent, _, name in (path.rpartition("/") for path in self.exclude):
-                if parent == folder:
-                    names.pop(name, None)
-            for name in self._unfinished:
-                names.pop(name, None)
-            databases.fold_journals(self.root + folder, names)
-            for name in [name for name, value in names.items() if value == FOLDER]:
-                path = f"{folder}/{name}"
-                if path.count("/") >= MAX_DEPTH or len(os.fsencode(path)) > MAX_PATH_BYTES:
-                    names[name] = TOO_DEEP
-                else:
-                    pending.append(path)
-            if folder:
-                names[ITSELF] = self._stamp_folder(folder)
-            await time_slice.yield_if_due()
-        self._latest = (key, tree)
-        return tree
-
-    def _stamp_folder(self, folder: str) -> int:
-        try:
-            return folder_stamp(lstat(self.root + folder))
-        except (FileNotFoundError, NotADirectoryError):
-            return UNKNOWN
-
-    def drop_scan(self) -> None:
-        """Frees the last scan once no capture is about to use it."""
-        self._latest = None
-
-    def differences(self, tree: Tree) -> list[tuple[str, int | None]]:
-        """Each path that differs, with its stamp or None if it is gone. A folder comes before its content."""
-        found: list[tuple[str, int | None]] = []
-        for folder, names in tree.items():
+    def differences(self, listings: Iterable[Listing]) -> Differences:
+        found: Differences = []
+        for folder, stamps, only in listings:
             known = self.known.get(folder, {})
-            if names != known:
-                found += [(f"{folder}/{name}", None) for name in known.keys() - names.keys()]
-                found += [(f"{folder}/{name}", value) for name, value in names.items() if known.get(name) != value]
+            if only is not None:
+                known = {name: known[name] for name in only if name in known}
+            if stamps != known:
+                found += [(f"{folder}/{name}", None) for name in known.keys() - stamps.keys()]
+                found += [(f"{folder}/{name}", value) for name, value in stamps.items() if known.get(name) != value]
+        if self.unconfirmed is not None:
+            self.unconfirmed.update(path for path, _ in found)
         return found
 
     def mark_unknown(self, path: str) -> None:
         """`path` is being sent to the host, which may or may not commit it."""
-        folder, _, name = path.rpartition("/")
-        self.known.setdefault(folder, {})[name] = UNKNOWN
+        self._set(path, UNKNOWN)
         for below in self._folders_from(path):
             self.known[below] = dict.fromkeys(self.known[below], UNKNOWN)
 
     def record(self, path: str, value: int | None) -> None:
         """Notes that the host has `path` as it was with this stamp, or has nothing there."""
-        folder, _, name = path.rpartition("/")
         if value == FOLDER:
             self.known.setdefault(path, {})
         else:
             for below in self._folders_from(path):
                 del self.known[below]
+        self._set(path, value)
+
+    def _set(self, path: str, value: int | None) -> None:
+        folder, _, name = path.rpartition("/")
+        self.version += 1
+        if self.unconfirmed is not None and self.known.get(folder, {}).get(name) != value:
+            self.unconfirmed.add(path)
         if value is None:
             self.known.get(folder, {}).pop(name, None)
         else:

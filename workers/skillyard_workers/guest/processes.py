@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import os
 import resource
+import stat
 
 from .loop import Pause, Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterator, Mapping, Sequence
 else:
     # The public module imports enum.
     import _signal as signal
@@ -145,6 +146,52 @@ def read_field(pid: int, file: str, field: bytes) -> int:
             return sum(int(line.split()[1]) for line in lines if line.startswith(field))
     except OSError:
         return 0
+
+
+def writable_files(folder: str) -> set[tuple[str, int]]:
+    """The path and inode of each file below `folder` that is open for writing, or is in a shared mapping.
+
+    Raises `OSError` if a process hides its files, or if new processes keep appearing.
+    """
+    found: set[tuple[str, int]] = set()
+    seen: set[int] = set()
+    # A process may leave a file to a new child, and end before it is looked at.
+    for _ in range(5):
+        new = set(pids()) - seen
+        if not new:
+            return found
+        seen |= new
+        for pid in new:
+            try:
+                # In this order, a file is found even if it is mapped and closed meanwhile.
+                found.update(_open_for_writing(pid, folder + "/"), _shared_mappings(pid, folder + "/"))
+            except OSError:
+                # A process that has ended has no memory, and holds nothing unless other threads go on.
+                if read_field(pid, "status", b"VmSize:") or len(entries(pid, "task")) > 1:
+                    raise
+    raise OSError("Processes start faster than they can be looked at.")
+
+
+def _open_for_writing(pid: int, prefix: str) -> Iterator[tuple[str, int]]:
+    for fd in os.listdir(f"/proc/{pid}/fd"):
+        link = f"/proc/{pid}/fd/{fd}"
+        try:
+            path = os.readlink(link)
+            if path.startswith(prefix) and os.lstat(link).st_mode & stat.S_IWUSR:
+                info = os.stat(link)
+                if info.st_nlink:
+                    yield path, info.st_ino
+        except FileNotFoundError:
+            continue
+
+
+def _shared_mappings(pid: int, prefix: str) -> Iterator[tuple[str, int]]:
+    """Read-only ones too, since they may have been writable a moment ago."""
+    wanted = os.fsencode(prefix)
+    with open(f"/proc/{pid}/maps", "rb") as maps:
+        for fields in (line[:-1].split(None, 5) for line in maps if wanted in line):
+            if fields[1].endswith(b"s") and fields[5].startswith(wanted):
+                yield os.fsdecode(fields[5]), int(fields[4])
 
 
 def _signal_all(targets: set[int], number: int) -> None:
