@@ -11,7 +11,7 @@ from skillyard.skills import archives, paths, review
 from skillyard.skills.collector import File, FileCollector, Link, Member, combine_errors
 from skillyard.skills.frontmatter import Manifest, read_manifest
 from skillyard.skills.settings import SkillSettings
-from skillyard.storage import trees
+from skillyard.storage import tree_paths
 from skillyard.storage.digests import digest_of
 from skillyard.storage.tree_format import Entry
 
@@ -42,7 +42,7 @@ class Package(Struct, frozen=True, kw_only=True):
 
     @property
     def digest(self) -> str:
-        return trees.build(self.entries())[0]
+        return tree_paths.build(self.entries())[0]
 
     def entries(self) -> dict[str, Entry]:
         return {

@@ -17,8 +17,9 @@ from skillyard.notices import Notice
 from skillyard.skills import queries
 from skillyard.skills.frontmatter import Manifest
 from skillyard.skills.records import Skill, Version
-from skillyard.skills.requirements.packages import read_isolated, stored_sources
+from skillyard.skills.requirements.packages import read_isolated
 from skillyard.skills.requirements.records import Requirements
+from skillyard.skills.requirements.stored import stored_sources
 from skillyard.skills.schema import versions
 from skillyard.storage.storage import Storage
 

@@ -1,6 +1,5 @@
-"""Hands an uploaded package, or a stored tree, to the reader."""
+"""Hands a package to the reader."""
 
-import asyncio
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -16,7 +15,6 @@ from skillyard.skills.package import Package
 from skillyard.skills.requirements.layout import kind_of
 from skillyard.skills.requirements.records import Dependencies, Requirements
 from skillyard.skills.requirements.sources import Sources, select
-from skillyard.storage.storage import Storage
 from skillyard.subprocesses import run_parser
 
 SECONDS = 30
@@ -27,38 +25,20 @@ _HINTS = re.compile(r"install|\badd |npm i |bun i |--with|requires|requirements|
 def package_sources(package: Package) -> Sources:
     contents = {path: member.content for path, member in package.members.items() if isinstance(member, File)}
     links = {path: member.target for path, member in package.members.items() if isinstance(member, Link)}
-    return _sources({path: len(content) for path, content in contents.items()}, links, contents.__getitem__)[1]
+    return gather_sources({path: len(content) for path, content in contents.items()}, links, contents.__getitem__)[1]
 
 
-async def stored_sources(storage: Storage, project: str, digest: str) -> tuple[Manifest, Sources]:
-    entries = await storage.trees.walk(project, digest)
-    sizes = {path: entry.size for path, entry in entries.items() if entry.kind == "file"}
-    links = {path: entry.target for path, entry in entries.items() if entry.kind == "link"}
-    return await asyncio.to_thread(
-        _sources, sizes, links, lambda path: storage.blobs.read_blocking(project, entries[path].digest)
-    )
-
-
-async def stored_manifest(storage: Storage, project: str, digest: str) -> Manifest:
-    entries = await storage.trees.walk(project, digest)
-    files = [path for path, entry in entries.items() if entry.kind == "file"]
-    links = {path: entry.target for path, entry in entries.items() if entry.kind == "link"}
-    return await asyncio.to_thread(
-        _manifest, _targets(files, links), lambda path: storage.blobs.read_blocking(project, entries[path].digest)
-    )
-
-
-def _sources(
+def gather_sources(
     sizes: Mapping[str, int], links: Mapping[str, str], read: Callable[[str], bytes]
 ) -> tuple[Manifest, Sources]:
-    targets = _targets(sizes, links)
-    manifest = _manifest(targets, read)
+    targets = file_targets(sizes, links)
+    manifest = find_manifest(targets, read)
     readable = {paths.printable(path, 1024): target for path, target in targets.items()}
     sizes = {path: sizes[target] for path, target in readable.items()}
     return manifest, select(manifest.fields, manifest.body, sizes, lambda path: read(readable[path]))
 
 
-def _targets(files: Collection[str], links: Mapping[str, str]) -> dict[str, str]:
+def file_targets(files: Collection[str], links: Mapping[str, str]) -> dict[str, str]:
     """The file that each file or link leads to."""
     targets = {path: path for path in files}
     for link in links:
@@ -68,7 +48,7 @@ def _targets(files: Collection[str], links: Mapping[str, str]) -> dict[str, str]
     return targets
 
 
-def _manifest(targets: Mapping[str, str], read: Callable[[str], bytes]) -> Manifest:
+def find_manifest(targets: Mapping[str, str], read: Callable[[str], bytes]) -> Manifest:
     """The tree of an imported session was never checked as a package, so it may have no usable manifest."""
     manifest = Manifest({}, {}, "", ())
     for path in targets:

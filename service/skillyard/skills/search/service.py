@@ -15,7 +15,7 @@ from skillyard.paging import Page, PageRequest, unknown_cursor
 from skillyard.skills import defaults, queries
 from skillyard.skills.records import Skill
 from skillyard.skills.references import ResolvedSkill
-from skillyard.skills.requirements.packages import stored_manifest
+from skillyard.skills.requirements.stored import stored_manifest
 from skillyard.skills.schema import versions
 from skillyard.skills.search import terms
 from skillyard.skills.search.index import Index, Segment, split
