@@ -1,0 +1,1 @@
+"""The client for asyncio. `./run client` generates `sync` from these files."""

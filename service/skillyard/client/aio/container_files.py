@@ -1,0 +1,73 @@
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from skillyard.client import disk
+from skillyard.client.aio.artifacts import AsyncArtifacts
+from skillyard.client.aio.transport import AsyncResource, AsyncTransport
+from skillyard.client.disk import DATA, Paths, StrPath
+from skillyard.client.types.base import Deleted
+from skillyard.client.types.files import ContainerFile
+from skillyard.client.wire import FilePart, form, route
+from skillyard.errors import NotFound
+
+
+class AsyncContainerFiles(AsyncResource):
+    """The files of one container. Its paths are in /mnt/data, and may be written relative to that."""
+
+    def __init__(self, http: AsyncTransport, container_path: str) -> None:
+        super().__init__(http)
+        self._path = f"{container_path}/files"
+        self._artifacts = AsyncArtifacts(http)
+
+    async def upload(self, sources: Paths, target: str = "") -> Sequence[ContainerFile]:
+        """Copy files and folders in. `target` is a single source's new name, or a folder if it ends in a slash."""
+        uploaded = []
+        for source, top, paths in await asyncio.to_thread(disk.plan_upload, disk.paths_of(sources), target):
+            name, content = await asyncio.to_thread(disk.open_upload, source, top, self._http.warn)
+            with content:
+                file = await self._put((name, content))
+            uploaded += [each async for each in self.list() if each.path in paths] if name.endswith("/") else [file]
+        return uploaded
+
+    async def download(self, source: str, target: StrPath) -> dict[Path, ContainerFile]:
+        """Copy a file or a folder out, verified, and say where each file went.
+
+        `target` is its new name, or a folder to put it in if that exists or ends in a slash.
+        """
+        top, files = DATA / disk.below_data(source), [file async for file in self.list(source)]
+        if not files:
+            raise NotFound(f"The container has no files at {top}.", code="container_file_not_found")
+        local = Path(target, top.name) if disk.is_folder(target) and str(top) != DATA else Path(target)
+        saved = {}
+        for file in files:
+            path = await asyncio.to_thread(disk.local_path, file.path, top, local)
+            saved[await self._http.save(self._artifacts.stream(file), path)] = file
+        return saved
+
+    async def write(self, path: str, content: str | bytes) -> ContainerFile:
+        """Create or replace a file. Text is written as UTF-8."""
+        return await self._put((str(disk.below_data(path)), content.encode() if isinstance(content, str) else content))
+
+    async def read(self, path: str) -> bytes:
+        return await self._artifacts.read(await self.get(path))
+
+    async def get(self, path: str) -> ContainerFile:
+        wanted = str(DATA / disk.below_data(path))
+        async for file in self.list(path):
+            if file.path == wanted:
+                return file
+        raise NotFound(f"The container has no file {wanted}.", code="container_file_not_found")
+
+    async def list(self, folder: str = "") -> AsyncIterator[ContainerFile]:
+        """The files at any depth, less caches and links."""
+        top = DATA / disk.below_data(folder)
+        async for file in self._http.pages(ContainerFile, self._path, order="asc"):
+            if PurePosixPath(file.path).is_relative_to(top):
+                yield file
+
+    async def delete(self, path: str) -> Deleted:
+        return await self._http.delete(Deleted, self._path + route((await self.get(path)).id))
+
+    async def _put(self, part: FilePart) -> ContainerFile:
+        return await self._http.post(ContainerFile, self._path, form("file", [part]))

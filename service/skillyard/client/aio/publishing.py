@@ -1,0 +1,71 @@
+import asyncio
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from skillyard.client.aio.transport import AsyncTransport
+from skillyard.client.types.skills import Build, Outcome, Skill, UploadedSkill, Version
+from skillyard.client.wire import form, route
+from skillyard.errors import InvalidRequest, TooLarge
+
+
+@dataclass(frozen=True)
+class AsyncPublisher:
+    """Sends the checked skills of the folder `top`."""
+
+    http: AsyncTransport
+    top: Path
+    _: KW_ONLY
+    promote: bool
+    build: bool
+    strict: bool
+    dry_run: bool
+
+    async def publish(self, outcome: Outcome) -> None:
+        """Fills in the outcome. It raises only for what would stop every skill, such as a refused key."""
+        try:
+            skill = await self._store(outcome)
+            if self.build and not self.dry_run:
+                outcome.build = await self._build(skill)
+        except (InvalidRequest, TooLarge) as error:
+            outcome.status, outcome.message = "failed", error.message
+
+    async def _store(self, outcome: Outcome) -> Skill:
+        known = await anext(self.http.pages(Skill, "/skills", name=outcome.name, order="asc", limit=1), None)
+        if known and await self._latest_digest(known) == outcome.digest:
+            skill = await self._promoted(known) if self.promote else known
+            outcome.status = "unchanged"
+        else:
+            skill = uploaded = await self._upload(Path(outcome.path))
+            outcome.status = "unchanged" if uploaded.unchanged else "updated" if known else "created"
+            outcome.warnings = uploaded.warnings
+        outcome.skill_id = None if self.dry_run and not known else skill.id
+        outcome.version, outcome.default_version = skill.latest_version, skill.default_version
+        outcome.promoted = known is not None and known.default_version != skill.default_version
+        return skill
+
+    async def _latest_digest(self, skill: Skill) -> str:
+        if skill.default_version == skill.latest_version:
+            return skill.digest
+        return (await self.http.get(Version, route("skills", skill.id, "versions", skill.latest_version))).digest
+
+    async def _promoted(self, skill: Skill) -> Skill:
+        if self.dry_run or skill.default_version == skill.latest_version:
+            return replace(skill, default_version=skill.latest_version)
+        return await self.http.post(Skill, route("skills", skill.id), {"default_version": skill.latest_version})
+
+    async def _upload(self, path: Path) -> UploadedSkill:
+        from skillyard.client.packages import pack
+
+        archive = await asyncio.to_thread(pack, path, self.top)
+        upload = form("files", [("skill.zip", archive)], {"default": self.promote})
+        return await self.http.post(
+            UploadedSkill, "/skills", upload, upsert=True, strict=self.strict, dry_run=self.dry_run
+        )
+
+    async def _build(self, skill: Skill) -> Build:
+        try:
+            return await self.http.post(Build, route("skills", skill.id, "versions", skill.latest_version, "build"), {})
+        except InvalidRequest as error:
+            return Build(status="failed", error=error.message)  # The skill has been published all the same.

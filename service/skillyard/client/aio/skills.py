@@ -1,0 +1,112 @@
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+
+from skillyard.client.aio.publishing import AsyncPublisher
+from skillyard.client.aio.transport import AsyncResource, notify
+from skillyard.client.disk import StrPath
+from skillyard.client.errors import PublishFailed
+from skillyard.client.types.base import Deleted
+from skillyard.client.types.skills import Build, DeletedVersion, Diff, Outcome, Skill, SkillFile, Version
+from skillyard.client.wire import given, listed, route
+from skillyard.errors import NotFound
+
+
+class AsyncSkills(AsyncResource):
+    """`skill` is a name or an id. `version` is a number, `latest` or `default`."""
+
+    async def publish(
+        self,
+        path: StrPath,
+        *,
+        promote: bool = False,
+        build: bool = False,
+        strict: bool = False,
+        dry_run: bool = False,
+        on_progress: Callable[[Sequence[Outcome]], object] | None = None,
+    ) -> Sequence[Outcome]:
+        """Create or version every skill under a folder, by its name. Unchanged skills are left alone.
+
+        A bad skill does not stop the others: `PublishFailed` is raised at the end. `on_progress` gets all of the
+        outcomes once they have been checked, and again after each skill.
+        """
+        from skillyard.client.packages import check_skills
+
+        outcomes = await asyncio.to_thread(check_skills, Path(path), strict=strict)
+        publisher = AsyncPublisher(self._http, Path(path), promote=promote, build=build, strict=strict, dry_run=dry_run)
+        await notify(on_progress, outcomes)
+        for outcome in outcomes:
+            if outcome.status == "valid":
+                await publisher.publish(outcome)
+                await notify(on_progress, outcomes)
+        if any(outcome.failed for outcome in outcomes):
+            raise PublishFailed(outcomes)
+        return outcomes
+
+    def list(self, *, search: str | None = None) -> AsyncIterator[Skill]:
+        """All skills, oldest first; or those with any word of `search`, the best match first."""
+        return self._http.pages(Skill, "/skills", search=search or None, order="relevance" if search else "asc")
+
+    async def get(self, skill: str) -> Skill:
+        return await self._http.get(Skill, await self._path(skill))
+
+    async def versions(self, skill: str) -> AsyncIterator[Version]:
+        """Newest first."""
+        async for version in self._http.pages(Version, await self._path(skill, "versions")):
+            yield version
+
+    async def version(self, skill: str, version: str | int = "default") -> Version:
+        return await self._http.get(Version, await self._path(skill, "versions", version))
+
+    async def files(self, skill: str, version: str | int = "default") -> AsyncIterator[SkillFile]:
+        path = await self._path(skill, "versions", version, "files")
+        async for file in self._http.pages(SkillFile, path, limit=10_000):
+            yield file
+
+    async def pull(self, skill: str, target: StrPath, *, version: str | int = "default") -> Version:
+        """Download a version to a new or empty folder, or a new .zip file, and verify its digest."""
+        from skillyard.client.packages import save
+
+        found = await self.version(skill, version)
+        reply = await self._http.send(
+            "GET", route("skills", found.skill_id, "versions", found.version, "content"), None, {}
+        )
+        await asyncio.to_thread(save, reply.content, found.digest, Path(target))
+        return found
+
+    async def diff(self, skill: str, from_: str | int | None = None, to: str | int | None = None) -> Diff:
+        """`to` defaults to the latest version, and `from_` to the one before `to`."""
+        return await self._http.get(Diff, await self._path(skill, "diff"), **{"from": from_, "to": to})
+
+    async def promote(self, skill: str, version: str | int = "latest") -> Skill:
+        """Make a version the default: a release, or a rollback."""
+        return await self._http.post(Skill, await self._path(skill), {"default_version": version})
+
+    async def build(
+        self,
+        skill: str,
+        version: str | int = "default",
+        *,
+        python: Sequence[str] | None = None,
+        npm: Sequence[str] | None = None,
+        rebuild: bool = False,
+    ) -> Build:
+        """Build a version's dependencies, and wait. `python` and `npm` replace its earlier corrections."""
+        request = given(python=python and listed(python), npm=npm and listed(npm), rebuild=rebuild)
+        return await self._http.post(Build, await self._path(skill, "versions", version, "build"), request)
+
+    async def delete(self, skill: str) -> Deleted:
+        """Delete it with all of its versions. Containers and sessions that use it keep their copy."""
+        return await self._http.delete(Deleted, await self._path(skill))
+
+    async def delete_version(self, skill: str, version: str | int) -> DeletedVersion:
+        return await self._http.delete(DeletedVersion, await self._path(skill, "versions", version))
+
+    async def _path(self, skill: str, *below: str | int) -> str:
+        """A name that holds a slash, or is all dots, cannot stand in a URL's path, so its id is looked up."""
+        if "/" in skill or not skill.strip("."):
+            found = await anext(self._http.pages(Skill, "/skills", name=skill, order="asc", limit=1), None)
+            if found is None:
+                raise NotFound(f"There is no skill with the id or name '{skill}'.", code="skill_not_found")
+            skill = found.id
+        return route("skills", skill, *below)

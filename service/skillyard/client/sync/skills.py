@@ -1,0 +1,111 @@
+# Generated from ../aio/skills.py by `./run client`. Do not edit.
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from skillyard.client.disk import StrPath
+from skillyard.client.errors import PublishFailed
+from skillyard.client.sync.publishing import Publisher
+from skillyard.client.sync.transport import Resource, notify
+from skillyard.client.types.base import Deleted
+from skillyard.client.types.skills import Build, DeletedVersion, Diff, Outcome, Skill, SkillFile, Version
+from skillyard.client.wire import given, listed, route
+from skillyard.errors import NotFound
+
+
+class Skills(Resource):
+    """`skill` is a name or an id. `version` is a number, `latest` or `default`."""
+
+    def publish(
+        self,
+        path: StrPath,
+        *,
+        promote: bool = False,
+        build: bool = False,
+        strict: bool = False,
+        dry_run: bool = False,
+        on_progress: Callable[[Sequence[Outcome]], object] | None = None,
+    ) -> Sequence[Outcome]:
+        """Create or version every skill under a folder, by its name. Unchanged skills are left alone.
+
+        A bad skill does not stop the others: `PublishFailed` is raised at the end. `on_progress` gets all of the
+        outcomes once they have been checked, and again after each skill.
+        """
+        from skillyard.client.packages import check_skills
+
+        outcomes = operator.call(check_skills, Path(path), strict=strict)
+        publisher = Publisher(self._http, Path(path), promote=promote, build=build, strict=strict, dry_run=dry_run)
+        notify(on_progress, outcomes)
+        for outcome in outcomes:
+            if outcome.status == "valid":
+                publisher.publish(outcome)
+                notify(on_progress, outcomes)
+        if any(outcome.failed for outcome in outcomes):
+            raise PublishFailed(outcomes)
+        return outcomes
+
+    def list(self, *, search: str | None = None) -> Iterator[Skill]:
+        """All skills, oldest first; or those with any word of `search`, the best match first."""
+        return self._http.pages(Skill, "/skills", search=search or None, order="relevance" if search else "asc")
+
+    def get(self, skill: str) -> Skill:
+        return self._http.get(Skill, self._path(skill))
+
+    def versions(self, skill: str) -> Iterator[Version]:
+        """Newest first."""
+        for version in self._http.pages(Version, self._path(skill, "versions")):
+            yield version
+
+    def version(self, skill: str, version: str | int = "default") -> Version:
+        return self._http.get(Version, self._path(skill, "versions", version))
+
+    def files(self, skill: str, version: str | int = "default") -> Iterator[SkillFile]:
+        path = self._path(skill, "versions", version, "files")
+        for file in self._http.pages(SkillFile, path, limit=10_000):
+            yield file
+
+    def pull(self, skill: str, target: StrPath, *, version: str | int = "default") -> Version:
+        """Download a version to a new or empty folder, or a new .zip file, and verify its digest."""
+        from skillyard.client.packages import save
+
+        found = self.version(skill, version)
+        reply = self._http.send("GET", route("skills", found.skill_id, "versions", found.version, "content"), None, {})
+        operator.call(save, reply.content, found.digest, Path(target))
+        return found
+
+    def diff(self, skill: str, from_: str | int | None = None, to: str | int | None = None) -> Diff:
+        """`to` defaults to the latest version, and `from_` to the one before `to`."""
+        return self._http.get(Diff, self._path(skill, "diff"), **{"from": from_, "to": to})
+
+    def promote(self, skill: str, version: str | int = "latest") -> Skill:
+        """Make a version the default: a release, or a rollback."""
+        return self._http.post(Skill, self._path(skill), {"default_version": version})
+
+    def build(
+        self,
+        skill: str,
+        version: str | int = "default",
+        *,
+        python: Sequence[str] | None = None,
+        npm: Sequence[str] | None = None,
+        rebuild: bool = False,
+    ) -> Build:
+        """Build a version's dependencies, and wait. `python` and `npm` replace its earlier corrections."""
+        request = given(python=python and listed(python), npm=npm and listed(npm), rebuild=rebuild)
+        return self._http.post(Build, self._path(skill, "versions", version, "build"), request)
+
+    def delete(self, skill: str) -> Deleted:
+        """Delete it with all of its versions. Containers and sessions that use it keep their copy."""
+        return self._http.delete(Deleted, self._path(skill))
+
+    def delete_version(self, skill: str, version: str | int) -> DeletedVersion:
+        return self._http.delete(DeletedVersion, self._path(skill, "versions", version))
+
+    def _path(self, skill: str, *below: str | int) -> str:
+        """A name that holds a slash, or is all dots, cannot stand in a URL's path, so its id is looked up."""
+        if "/" in skill or not skill.strip("."):
+            found = next(self._http.pages(Skill, "/skills", name=skill, order="asc", limit=1), None)
+            if found is None:
+                raise NotFound(f"There is no skill with the id or name '{skill}'.", code="skill_not_found")
+            skill = found.id
+        return route("skills", skill, *below)
