@@ -14,6 +14,8 @@ skills = sa.Table(
     # Ahead of latest_version once that has been deleted: numbers are never reused.
     sa.Column("last_number", sa.Integer, nullable=False),
     sa.Column("created_at", sa.BigInteger, nullable=False),
+    # Where its versions come from. NULL until an upload names a source.
+    sa.Column("source", sa.Text),
     sa.Index(None, "project", "name", "id"),
 )
 
@@ -36,10 +38,49 @@ versions = sa.Table(
     sa.Column("disable_model_invocation", sa.Boolean),
     # As search/terms.py encodes them. NULL for a version that 0.1 stored, until it is searched.
     sa.Column("terms", sa.LargeBinary),
+    sa.Column("created_by", sa.Text),
+    sa.Column("source", sa.Text),
+    sa.Column("revision", sa.Text),
+    sa.Column("note", sa.Text),
     sa.Index(None, "project", "digest"),
 )
 
-# Changes with any default version, so that a replica knows whether what it has in memory is current.
+labels = sa.Table(
+    "skill_labels",
+    metadata,
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("skill_id", sa.Text, primary_key=True),
+    sa.Column("label", sa.Text, primary_key=True),
+    sa.Column("number", sa.Integer, nullable=False),
+)
+
+# The rows outlive their skill, to say who deleted it.
+history = sa.Table(
+    "skill_history",
+    metadata,
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("skill_id", sa.Text, primary_key=True),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("created_by", sa.Text),
+    sa.Column("action", sa.Text, nullable=False),
+    *(sa.Column(name, sa.Text) for name in ("version", "previous_version", "label", "source", "revision", "note")),
+)
+
+# Apart from `versions`, whose rows are large and would be written again at each count.
+usage = sa.Table(
+    "skill_usage",
+    metadata,
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("skill_id", sa.Text, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("attached", sa.BigInteger, nullable=False),
+    sa.Column("opened", sa.BigInteger, nullable=False),
+    sa.Column("commands", sa.BigInteger, nullable=False),
+    sa.Column("failed_commands", sa.BigInteger, nullable=False),
+)
+
+# Changes with any default version or label, so that a replica knows whether what it has in memory is current.
 revisions = sa.Table(
     "skill_revisions",
     metadata,
