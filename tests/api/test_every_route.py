@@ -22,6 +22,7 @@ REQUESTS = {
     "/v1/conversations/{conversation_id}/items": {"json": {"items": [{"role": "user", "content": "Hi."}]}},
     "/v1/sessions/{session_id}": {"json": {"retention_seconds": 60}},
     "/v1/skills/{skill_id}": {"json": {"default_version": "1"}},
+    "/v1/skills/{skill_id}/labels/{label}": {"json": {"version": "1"}},
     "/v1/skills/{skill_id}/versions": {"files": {"files": ("demo.zip", skill_zip())}},
 }
 
@@ -59,6 +60,7 @@ def ids(owner, model_server):
     return {
         "skill_id": skill["id"],
         "version": "1",
+        "label": "prod",
         "file_path": "SKILL.md",
         "file_id": file.id,
         "container_file_id": box.put("b.txt", b"b")["id"],
@@ -77,7 +79,7 @@ def ids(owner, model_server):
 def send(api, method, path, ids, **options):
     if path.startswith("/v1/containers/"):
         ids = ids | {"file_id": ids["container_file_id"]}
-    request = REQUESTS.get(path, {}) if method == "post" else {}
+    request = REQUESTS.get(path, {}) if method in ("post", "put") else {}
     return api.http.request(method, path.removeprefix("/v1").format(**ids), **request, **options)
 
 

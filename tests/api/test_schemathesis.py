@@ -39,6 +39,7 @@ def ids(story):
     return {
         "skill_id": story.skill["id"],
         "version": "1",
+        "label": "prod",
         "file_path": "SKILL.md",
         "file_id": file["id"],
         "digest": file["digest"],
@@ -84,6 +85,7 @@ def valid_requests(story, ids):
         "queryTables": [{"json": query}, {"json": query, "params": {"format": "csv"}}],
         "retainSession": [{"json": {"retention_seconds": 3600}}],
         "setSecret": [{"json": SECRET}],
+        "setSkillLabel": [{"json": {"version": "2"}}],
         "updateConversation": [{"json": {"metadata": {"topic": "sales"}}}],
         "updateSkill": [{"json": {"default_version": "2"}}],
     }

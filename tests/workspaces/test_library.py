@@ -64,7 +64,8 @@ def test_a_reference_takes_the_place_of_the_librarys_version_and_a_namesake_is_r
     ]
 
     for skills, expected in [
-        ([LIBRARY | {"label": "stable"}], (400, "unsupported_parameter")),
+        ([LIBRARY | {"label": "stable"}], (404, "label_not_found")),
+        ([LIBRARY | {"label": "stable", "digest": namesake["digest"]}], (400, "conflicting_fields")),
         ([LIBRARY, LIBRARY], (400, "invalid_value")),
         ([LIBRARY | {"digest": namesake["digest"]}], (400, "invalid_library")),
         ([LIBRARY | {"digest": "sha256:0"}], (404, "library_not_found")),

@@ -1,4 +1,4 @@
-"""A library: the default versions of all of a project's skills at one moment, stored as one tree (docs/formats.md).
+"""A library: a project's default or labelled skill versions at one moment, stored as one tree (docs/formats.md).
 
 One ref to that tree keeps every skill in it, so attaching a library costs the same whatever its size.
 """
@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from skillyard.errors import InvalidRequest, NotFound, Unavailable
 from skillyard.skills import defaults
 from skillyard.skills.edits import LIBRARY_OWNER, lock_skills
+from skillyard.skills.labels import check_label
 from skillyard.skills.names import is_slug
 from skillyard.skills.paths import printable
 from skillyard.skills.references import ResolvedSkill
@@ -59,23 +60,25 @@ class Libraries:
         self._storage = storage
         self._catalog = storage.catalog
         self._search = search
-        self._current: dict[str, tuple[str, str]] = {}
-        """By project: a revision, and the digest of its library."""
+        self._current: dict[tuple[str, str | None], tuple[str, str]] = {}
+        """By project and label: a revision, and the digest of its library."""
         self._pinning: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._opened: LRUCache[tuple[str, str], Library] = LRUCache(_CACHED_SKILLS, lambda one: len(one.skills) + 1)
         self._indexes: LRUCache[tuple[str, str | None, tuple[ResolvedSkill, ...]], Index] = LRUCache(
             _CACHED_SKILLS, lambda index: len(index.skills) + 1
         )
 
-    async def pin(self, project: str) -> Library:
-        """The project's skills as they are now. Call `hold_library` to keep them."""
+    async def pin(self, project: str, label: str | None = None) -> Library:
+        """The project's skills as they are now, or those with `label`. Call `hold_library` to keep them."""
+        if label is not None:
+            check_label(label)
         async with self._pinning[project]:
             while True:
-                if project in self._current:
-                    revision, digest = self._current[project]
+                if (project, label) in self._current:
+                    revision, digest = self._current[project, label]
                     if await self._catalog.read(partial(_is_current, project, revision, digest)):
                         return await self.open(project, digest)
-                if library := await self._store(project):
+                if library := await self._store(project, label):
                     return library
 
     async def find(self, project: str, digest: str) -> Library:
@@ -128,10 +131,12 @@ class Libraries:
             if await self._storage.blobs.missing(project, [*filter(None, [library]), *(one.digest for one in others)]):
                 self._indexes.pop(key, None)
 
-    async def _store(self, project: str) -> Library | None:
+    async def _store(self, project: str, label: str | None) -> Library | None:
         """None if one of the skills was deleted meanwhile."""
         await self._search.index_old_versions(project)
-        revision, skills = await self._catalog.read(lambda db: defaults.read(db, project))
+        revision, skills = await self._catalog.read(lambda db: defaults.read(db, project, label))
+        if label and not skills:
+            raise NotFound(f"No skill has the label '{label}'.", code="label_not_found", param="skills")
         if len(skills) > MAX_SKILLS:
             raise InvalidRequest(
                 f"The project has {len(skills):,} skills, and a library holds at most {MAX_SKILLS:,}. Delete some, or "
@@ -152,7 +157,7 @@ class Libraries:
             digest = await self._storage.trees.write(pins, folders | {_LISTING: Entry("file", blob.digest, blob.size)})
             if not await self._catalog.write(partial(_keep, project, digest, digests)):
                 return None
-        self._current[project] = revision, digest
+        self._current[project, label] = revision, digest
         library = self._opened[project, digest] = _library(digest, listing)
         return library
 

@@ -9,11 +9,12 @@ import sqlalchemy as sa
 
 from skillyard.errors import InvalidRequest, NotFound
 from skillyard.notices import Notice
-from skillyard.paging import Page, PageRequest, unknown_cursor
+from skillyard.paging import Page, PageRequest, Query, unknown_cursor
+from skillyard.skills.labels import is_label
 from skillyard.skills.paths import printable
 from skillyard.skills.records import Selector, Skill, Version
 from skillyard.skills.requirements.records import Dependencies, Requirements
-from skillyard.skills.schema import skills, versions
+from skillyard.skills.schema import labels, skills, versions
 from skillyard.storage.digests import is_digest
 from skillyard.storage.prepared import Prepared
 
@@ -39,9 +40,15 @@ _NAME_OWNER = (
     .limit(1)
     .scalar_subquery()
 )
+_SPACE: Any = sa.literal_column("' '")  # `Prepared` cannot fill in a separator that is given as a string.
+_LABELS = (
+    sa.select(sa.func.aggregate_strings(labels.c.label + "=" + sa.cast(labels.c.number, sa.Text), _SPACE))
+    .where(labels.c.project == skills.c.project, labels.c.skill_id == skills.c.id)
+    .scalar_subquery()
+)
 _SKILLS = (
     sa.select(skills, versions.c.description, versions.c.digest, versions.c.warnings, _NAME_OWNER.label("name_owner"))
-    .add_columns(versions.c.requirements, versions.c.disable_model_invocation)
+    .add_columns(versions.c.requirements, versions.c.disable_model_invocation, _LABELS.label("labels"))
     .join(
         versions,
         (versions.c.project == skills.c.project)
@@ -136,19 +143,31 @@ def page_skills(
 
 
 def page_versions(db: sa.Connection, project: str, skill: Skill, request: PageRequest) -> Page[Version]:
+    rows = db.execute(narrow_versions(_VERSIONS, skill, request), {"project": project, "skill_id": skill.id})
+    return Page.of([_version(row) for row in rows], request)
+
+
+def narrow_versions(query: Query, skill: Skill, request: PageRequest) -> Query:
+    """As `PageRequest.narrow`, by the versions' numbers."""
     number, ascending = versions.c.number, request.order == "asc"
-    query = _VERSIONS.order_by(number if ascending else number.desc()).limit(request.limit + 1)
+    query = query.order_by(number if ascending else number.desc()).limit(request.limit + 1)
     if request.after is not None:
         if (after := _number_in_id(skill, request.after)) is None:
             raise unknown_cursor(request.after)
         query = query.where(number > after if ascending else number < after)
-    rows = db.execute(query, {"project": project, "skill_id": skill.id})
-    return Page.of([_version(row) for row in rows], request)
+    return query
 
 
 def version_id(skill_id: str, number: int | str) -> str:
     """Made of the skill's id and the number, so that a deleted version still serves as a cursor."""
     return f"skillver_{skill_id.removeprefix('skill_')}_{number}"
+
+
+def labelled_version(skill: Skill, label: str) -> str:
+    if label not in skill.labels:
+        others = f"Its labels are: {', '.join(skill.labels)}." if skill.labels else "It has no labels."
+        raise NotFound(f"Skill '{skill.name}' has no label '{printable(label)}'. {others}", code="label_not_found")
+    return skill.labels[label]
 
 
 def _number_in_id(skill: Skill, text: str) -> int | None:
@@ -162,10 +181,12 @@ def _number(skill: Skill, selector: Selector) -> int:
     if selector == "latest":
         return int(skill.latest_version)
     text = str(selector)
+    if is_label(text):
+        return int(labelled_version(skill, text))
     number = int(text) if re.fullmatch("[0-9]{1,9}", text) else _number_in_id(skill, text)
     if number is None:
         raise InvalidRequest(
-            f"'{printable(text)}' is not a version. Give a version's number, its whole `sha256:` digest, "
+            f"'{printable(text)}' is not a version. Give a version's number, a label, its whole `sha256:` digest, "
             "'latest' or 'default'.",
             code="invalid_version",
         )
@@ -187,6 +208,8 @@ def _skill(row: Row) -> Skill:
         description=row.description,
         default_version=str(row.default_version),
         latest_version=str(row.latest_version),
+        labels=dict(sorted(pair.split("=") for pair in (row.labels or "").split())),
+        source=row.source,
         digest=row.digest,
         dependencies=_dependencies(row),
         disable_model_invocation=bool(row.disable_model_invocation),
@@ -206,6 +229,10 @@ def _version(row: Row) -> Version:
         manifest=row.manifest,
         bytes=row.size,
         file_count=row.file_count,
+        created_by=row.created_by,
+        source=row.source,
+        revision=row.revision,
+        note=row.note,
         dependencies=_dependencies(row),
         disable_model_invocation=bool(row.disable_model_invocation),
         warnings=_warnings.decode(row.warnings),

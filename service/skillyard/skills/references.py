@@ -13,7 +13,7 @@ class SkillReference(Struct, frozen=True, kw_only=True, tag_field="type", tag="s
     skill_id: Annotated[str, Meta(min_length=1, max_length=256, description="A skill's id or name.")]
     version: Annotated[
         str | int | None,
-        Meta(description='A version number, a `sha256:` digest or "latest". Left out, the default version.'),
+        Meta(description='A version number, a label, a `sha256:` digest or "latest". Left out, the default version.'),
     ] = None
     digest: Annotated[str | None, Meta(description="The request is refused unless the version has this digest.")] = None
 
@@ -35,7 +35,9 @@ class InlineSkill(Struct, frozen=True, kw_only=True, tag_field="type", tag="inli
 class SkillLibrary(Struct, frozen=True, kw_only=True, tag_field="type", tag="skill_library"):
     """The default versions of all of the project's skills. Each is placed in the container when it is first used."""
 
-    label: Annotated[str | None, Meta(description="Not supported: a request that sets it is refused.")] = None
+    label: Annotated[
+        str | None, Meta(description="Only the skills that have this label, each at its labelled version.")
+    ] = None
     digest: Annotated[
         str | None, Meta(description="The library that another container has, in place of the current one.")
     ] = None

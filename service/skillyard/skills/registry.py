@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from skillyard.errors import InvalidRequest, SkillyardError
 from skillyard.notices import Notice
 from skillyard.paging import Page, PageRequest
-from skillyard.skills import queries
+from skillyard.skills import history, queries, usage
 from skillyard.skills.collector import File
 from skillyard.skills.contents import Contents
 from skillyard.skills.edits import Edits, NewVersion, Published
@@ -21,16 +21,20 @@ from skillyard.skills.library import Libraries
 from skillyard.skills.names import slug
 from skillyard.skills.package import Package, Part, check_size, read_package
 from skillyard.skills.paths import printable
+from skillyard.skills.provenance import Provenance
 from skillyard.skills.readings import Readings
 from skillyard.skills.records import (
+    DeletedLabel,
     DeletedSkill,
     DeletedVersion,
     Diff,
+    HistoryEntry,
     Selector,
     Skill,
     UploadedSkill,
     UploadedVersion,
     Version,
+    VersionUsage,
 )
 from skillyard.skills.references import InlineSkill, ResolvedSkill, SkillReference, SkillRequest, listed_description
 from skillyard.skills.requirements.packages import package_sources, read_isolated
@@ -51,13 +55,16 @@ class Upload(Struct, frozen=True, kw_only=True):
     """Each file is the name that it was sent under, and where it has been spooled."""
 
     files: Sequence[tuple[str, Path]]
+    by: str | None = None
+    provenance: Provenance = Provenance()
     promote: bool = False
+    force: bool = False
     strict: bool = False
     dry_run: bool = False
 
 
 class Skills:
-    """Wherever a method takes `skill`, that is an id or a name."""
+    """Wherever a method takes `skill`, that is an id or a name. `by` is a key's id, for the history."""
 
     def __init__(self, storage: Storage, settings: SkillSettings) -> None:
         self.limits = settings
@@ -71,26 +78,26 @@ class Skills:
 
     async def create(self, project: str, upload: Upload, *, upsert: bool = False) -> UploadedSkill:
         def edit(edits: Edits, new: NewVersion) -> Published:
-            return edits.upsert(new, promote=upload.promote) if upsert else edits.create(new)
+            return edits.upsert(new, promote=upload.promote, force=upload.force) if upsert else edits.create(new)
 
         done, warnings = await self._publish(project, upload, edit)
         fields: dict[str, Any] = asdict(done.skill) | {"warnings": warnings, "dependencies": done.version.dependencies}
         if upload.dry_run and done.version.version == "1" and not done.unchanged:
             fields["id"] = UNSAVED_ID
-        return UploadedSkill(**fields, unchanged=done.unchanged, dry_run=upload.dry_run)
+        return UploadedSkill(**fields, unchanged=done.unchanged, promoted=done.promoted, dry_run=upload.dry_run)
 
     async def add_version(self, project: str, skill: str, upload: Upload) -> UploadedVersion:
         before = await self.get(project, skill)
 
         def edit(edits: Edits, new: NewVersion) -> Published:
-            return edits.add_version(edits.find(before.id), new, promote=upload.promote)
+            return edits.add_version(edits.find(before.id), new, promote=upload.promote, force=upload.force)
 
         done, warnings = await self._publish(project, upload, edit)
         if done.version.name != before.name:
             message = f"This version is named '{done.version.name}': as the default, it renames '{before.name}'."
             warnings.append(Notice(code="name_changed", path=done.version.manifest, message=message))
         fields: dict[str, Any] = asdict(done.version) | {"warnings": warnings}
-        return UploadedVersion(**fields, unchanged=done.unchanged, dry_run=upload.dry_run)
+        return UploadedVersion(**fields, unchanged=done.unchanged, promoted=done.promoted, dry_run=upload.dry_run)
 
     async def _publish(
         self, project: str, upload: Upload, edit: Callable[[Edits, NewVersion], Published]
@@ -104,12 +111,12 @@ class Skills:
                 digest = await self._store(pins, package)
             requirements = await read_isolated(await asyncio.to_thread(package_sources, package))
             encoded = await asyncio.to_thread(terms.encode, package.name, package.description, package.body)
-            new = NewVersion(package, digest, requirements, encoded)
+            new = NewVersion(package, digest, requirements, encoded, upload.provenance)
 
             def commit(db: sa.Connection) -> Published:
                 savepoint = db.begin_nested() if upload.dry_run else None
                 try:
-                    done = edit(Edits(db, project), new)
+                    done = edit(Edits(db, project, upload.by), new)
                 finally:
                     if savepoint:
                         savepoint.rollback()
@@ -120,7 +127,8 @@ class Skills:
         # The default version, and an unchanged one, may have been stored by 0.1.
         complete = self.readings.complete
         done = replace(done, skill=await complete(project, done.skill), version=await complete(project, done.version))
-        return done, [*package.warnings, *(each for each in done.skill.warnings if each.code == "name_taken")]
+        taken = (each for each in done.skill.warnings if each.code == "name_taken")
+        return done, [*package.warnings, *done.warnings, *taken]
 
     def _read(self, upload: Upload) -> Package:
         parts = [Part(filename, path.read_bytes()) for filename, path in upload.files]
@@ -164,24 +172,51 @@ class Skills:
         """What the skill with this tree needs. It may be a version, an inline skill or an imported session's skill."""
         return await self.readings.requirements(project, digest)
 
-    async def promote(self, project: str, skill: str, selector: Selector) -> Skill:
-        found = await self._catalog.write(lambda db: Edits(db, project).promote(*_find(db, project, skill, selector)))
+    async def promote(self, project: str, skill: str, selector: Selector, *, by: str | None = None) -> Skill:
+        found = await self._catalog.write(
+            lambda db: Edits(db, project, by).promote(*_find(db, project, skill, selector))
+        )
         return await self.readings.complete(project, found)
 
-    async def delete(self, project: str, skill: str) -> DeletedSkill:
+    async def label(self, project: str, skill: str, label: str, selector: Selector, *, by: str | None = None) -> Skill:
+        def commit(db: sa.Connection) -> Skill:
+            edits = Edits(db, project, by)
+            found, version = _find(db, project, skill, selector)
+            return edits.label(found, label, version)
+
+        # A library takes the version's row as it is, so one that 0.1 stored is read first.
+        await self.version(project, skill, selector)
+        return await self.readings.complete(project, await self._catalog.write(commit))
+
+    async def unlabel(self, project: str, skill: str, label: str, *, by: str | None = None) -> DeletedLabel:
+        def commit(db: sa.Connection) -> DeletedLabel:
+            edits = Edits(db, project, by)
+            return DeletedLabel(id=label, version=edits.unlabel(edits.find(skill), label))
+
+        return await self._catalog.write(commit)
+
+    async def history(self, project: str, skill: str, request: PageRequest) -> Page[HistoryEntry]:
+        return await self._catalog.read(lambda db: history.page(db, project, skill, request))
+
+    async def usage(self, project: str, skill: str, request: PageRequest) -> Page[VersionUsage]:
+        return await self._catalog.read(lambda db: usage.page(db, project, skill, request))
+
+    async def delete(self, project: str, skill: str, *, by: str | None = None) -> DeletedSkill:
         """Containers and sessions hold their own refs, so they keep what they use."""
 
         def commit(db: sa.Connection) -> DeletedSkill:
-            edits = Edits(db, project)
+            edits = Edits(db, project, by)
             found = edits.find(skill)
             edits.delete(found)
             return DeletedSkill(id=found.id)
 
         return await self._catalog.write(commit)
 
-    async def delete_version(self, project: str, skill: str, selector: Selector) -> DeletedVersion:
+    async def delete_version(
+        self, project: str, skill: str, selector: Selector, *, by: str | None = None
+    ) -> DeletedVersion:
         def commit(db: sa.Connection) -> DeletedVersion:
-            edits = Edits(db, project)
+            edits = Edits(db, project, by)
             found, version = _find(db, project, skill, selector)
             edits.delete_version(found, version)
             return DeletedVersion(id=version.id, version=version.version)

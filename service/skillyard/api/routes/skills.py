@@ -2,10 +2,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated, Literal
 
-from litestar import Router, delete, get, post
+from litestar import Router, delete, get, post, put
 from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 from litestar.response import Stream
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from skillyard.api.downloads import BINARY, attachment, blob_attachment
 from skillyard.api.handlers import Caller, Paging, Permission, Request, Wired
@@ -14,15 +14,19 @@ from skillyard.api.uploads import Form, is_form, read_form
 from skillyard.errors import InvalidRequest
 from skillyard.paging import Order, Page, PageRequest
 from skillyard.skills.names import slug
+from skillyard.skills.provenance import MAX_LENGTHS, read_provenance
 from skillyard.skills.records import (
+    DeletedLabel,
     DeletedSkill,
     DeletedVersion,
     Diff,
+    HistoryEntry,
     Skill,
     SkillFile,
     UploadedSkill,
     UploadedVersion,
     Version,
+    VersionUsage,
 )
 from skillyard.skills.registry import Skills, Upload
 from skillyard.storage.storage import Storage
@@ -32,16 +36,33 @@ ZIP = "application/zip"
 _READ, _PUBLISH = Permission.READ_SKILLS, Permission.PUBLISH
 _SKILL = "/{skill_id:str}"
 _VERSION = "/{skill_id:str}/versions/{version:str}"
-_UPLOAD = form({"files": {"type": "array", "items": FILE}}, {"default": {"type": "boolean"}})
+_LABEL = "/{skill_id:str}/labels/{label:str}"
+_FORCE = "Accept another `source` than the skill's, and make it the skill's."
+_UPLOAD = form(
+    {"files": {"type": "array", "items": FILE}},
+    {"default": {"type": "boolean"}, "force": {"type": "boolean", "description": _FORCE}}
+    | {name: {"type": "string", "maxLength": length} for name, length in MAX_LENGTHS.items()},
+)
+_Force = Annotated[bool, QueryParameter(description=_FORCE)]
 
 
 class SkillUpdate(Struct):
     default_version: str | int
 
 
+class LabelUpdate(Struct):
+    version: Annotated[str | int, Meta(description='A number, another label, a digest, "latest" or "default".')]
+
+
 @asynccontextmanager
 async def read_upload(
-    request: Request, skills: Skills, storage: Storage, *, strict: bool = False, dry_run: bool = False
+    request: Request,
+    skills: Skills,
+    storage: Storage,
+    *,
+    strict: bool = False,
+    dry_run: bool = False,
+    force: bool = False,
 ) -> AsyncIterator[Upload]:
     """Every file part counts, whatever its field's name: SDKs say `files` or `files[]`."""
     if not is_form(request):
@@ -52,13 +73,21 @@ async def read_upload(
     max_bytes = skills.limits.skill_max_package_bytes
     async with read_form(request, storage.scratch, max_bytes=max_bytes, max_parts=max_parts) as sent:
         files = [(file.filename, file.path) for file in sent.files if file.filename or file.size]
-        yield Upload(files=files, promote=_wants_default(sent), strict=strict, dry_run=dry_run)
+        yield Upload(
+            files=files,
+            by=request.auth.key_id,
+            provenance=read_provenance(sent.fields),
+            promote=_flag(sent, "default"),
+            force=_flag(sent, "force") or force,
+            strict=strict,
+            dry_run=dry_run,
+        )
 
 
-def _wants_default(sent: Form) -> bool:
-    text = sent.fields.get("default", "").strip().lower()
+def _flag(sent: Form, name: str) -> bool:
+    text = sent.fields.get(name, "").strip().lower()
     if text not in ("true", "1", "false", "0", ""):
-        raise InvalidRequest("`default` must be true or false.", code="invalid_request", param="default")
+        raise InvalidRequest(f"`{name}` must be true or false.", code="invalid_request", param=name)
     return text in ("true", "1")
 
 
@@ -75,9 +104,12 @@ async def create_skill(
     upsert: FromQuery[bool] = False,
     strict: FromQuery[bool] = False,
     dry_run: FromQuery[bool] = False,
+    force: _Force = False,
 ) -> UploadedSkill:
     """Upload a new skill. With `upsert`, add a version to the skill that has its name, if one does."""
-    async with read_upload(request, services.skills, services.storage, strict=strict, dry_run=dry_run) as upload:
+    async with read_upload(
+        request, services.skills, services.storage, strict=strict, dry_run=dry_run, force=force
+    ) as upload:
         return await services.skills.create(request.auth.project, upload, upsert=upsert)
 
 
@@ -112,13 +144,39 @@ async def get_skill(skill_id: FromPath[str], services: Wired, caller: Caller) ->
 @post(_SKILL, operation_id="updateSkill", status_code=200, needs=_PUBLISH)
 async def update_skill(skill_id: FromPath[str], data: JSONBody[SkillUpdate], services: Wired, caller: Caller) -> Skill:
     """Make a version the default: a release, or a rollback."""
-    return await services.skills.promote(caller.project, skill_id, data.default_version)
+    return await services.skills.promote(caller.project, skill_id, data.default_version, by=caller.key_id)
 
 
 @delete(_SKILL, operation_id="deleteSkill", status_code=200, needs=_PUBLISH)
 async def delete_skill(skill_id: FromPath[str], services: Wired, caller: Caller) -> DeletedSkill:
-    """Delete a skill and its versions. Containers and sessions that use it keep their copy."""
-    return await services.skills.delete(caller.project, skill_id)
+    """Delete a skill and its versions, labelled or not. Containers and sessions that use it keep their copy."""
+    return await services.skills.delete(caller.project, skill_id, by=caller.key_id)
+
+
+@put(_LABEL, operation_id="setSkillLabel", needs=_PUBLISH)
+async def set_label(
+    skill_id: FromPath[str], label: FromPath[str], data: JSONBody[LabelUpdate], services: Wired, caller: Caller
+) -> Skill:
+    """Put a label, such as `prod`, on a version, or move it there. It then works wherever a version number does."""
+    return await services.skills.label(caller.project, skill_id, label, data.version, by=caller.key_id)
+
+
+@delete(_LABEL, operation_id="deleteSkillLabel", status_code=200, needs=_PUBLISH)
+async def delete_label(skill_id: FromPath[str], label: FromPath[str], services: Wired, caller: Caller) -> DeletedLabel:
+    """Remove a label. Its version stays."""
+    return await services.skills.unlabel(caller.project, skill_id, label, by=caller.key_id)
+
+
+@get(f"{_SKILL}/history", operation_id="listSkillHistory", needs=_READ)
+async def list_history(skill_id: FromPath[str], services: Wired, caller: Caller, paging: Paging) -> Page[HistoryEntry]:
+    """List who uploaded, promoted, labelled or deleted what, and when. A deleted skill is found by its id."""
+    return await services.skills.history(caller.project, skill_id, paging)
+
+
+@get(f"{_SKILL}/usage", operation_id="listSkillUsage", needs=_READ)
+async def list_usage(skill_id: FromPath[str], services: Wired, caller: Caller, paging: Paging) -> Page[VersionUsage]:
+    """Count, for each version, the runs that attached it, those that opened it, and its commands."""
+    return await services.skills.usage(caller.project, skill_id, paging)
 
 
 @get(f"{_SKILL}/content", operation_id="downloadSkill", needs=_READ, media_type=ZIP)
@@ -148,9 +206,12 @@ async def create_version(
     services: Wired,
     strict: FromQuery[bool] = False,
     dry_run: FromQuery[bool] = False,
+    force: _Force = False,
 ) -> UploadedVersion:
     """Upload a version. Content equal to the latest version returns that one, with `unchanged`."""
-    async with read_upload(request, services.skills, services.storage, strict=strict, dry_run=dry_run) as upload:
+    async with read_upload(
+        request, services.skills, services.storage, strict=strict, dry_run=dry_run, force=force
+    ) as upload:
         return await services.skills.add_version(request.auth.project, skill_id, upload)
 
 
@@ -162,7 +223,7 @@ async def list_versions(skill_id: FromPath[str], services: Wired, caller: Caller
 
 @get(_VERSION, operation_id="getSkillVersion", needs=_READ)
 async def get_version(skill_id: FromPath[str], version: FromPath[str], services: Wired, caller: Caller) -> Version:
-    """Describe a version: a number, `latest` or `default`."""
+    """Describe a version: a number, a label, a `sha256:` digest, `latest` or `default`."""
     return await services.skills.version(caller.project, skill_id, version)
 
 
@@ -170,8 +231,8 @@ async def get_version(skill_id: FromPath[str], version: FromPath[str], services:
 async def delete_version(
     skill_id: FromPath[str], version: FromPath[str], services: Wired, caller: Caller
 ) -> DeletedVersion:
-    """Delete a version. The default cannot go while others exist; the only one takes its skill with it."""
-    return await services.skills.delete_version(caller.project, skill_id, version)
+    """Delete a version that has no label. The default cannot go while others exist; the only one takes its skill."""
+    return await services.skills.delete_version(caller.project, skill_id, version, by=caller.key_id)
 
 
 @get(f"{_VERSION}/content", operation_id="downloadSkillVersion", needs=_READ, media_type=ZIP)
@@ -235,6 +296,7 @@ router = Router(
     route_handlers=[
         *(create_skill, list_skills, get_skill, update_skill, delete_skill, download_skill, diff_skill),
         *(create_version, list_versions, get_version, delete_version, download_version),
+        *(set_label, delete_label, list_history, list_usage),
         *(list_skill_files, download_skill_file, build_version, get_build),
     ],
 )

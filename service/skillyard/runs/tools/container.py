@@ -20,7 +20,9 @@ from skillyard.sessions import events
 from skillyard.sessions.events import ROOT
 from skillyard.sessions.items import InContainer, ShellCall
 from skillyard.sessions.plain import PYTHON
+from skillyard.sessions.skill_usage import uses_of_response
 from skillyard.sessions.workspaces import WorkspaceState
+from skillyard.skills import usage
 from skillyard.storage.pins import Pins
 from skillyard.workspaces.erasing import forget_calls
 from skillyard.workspaces.naming import Names
@@ -78,6 +80,7 @@ class RunContainer:
         self._made = False
         self._open = False
         self._unimported: list[Notice] = []
+        run.recorder.at_end(lambda db: usage.add(db, run.project, uses_of_response(run.recorder.bodies)))
         if run.stored:
             run.recorder.at_end(self._forget_results)
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from skillyard.errors import SkillyardError
 from skillyard.ids import new_id
 from skillyard.notices import Notice
+from skillyard.skills import usage
 from skillyard.storage.prepared import Prepared, insert_missing
 from skillyard.workspaces import events
 from skillyard.workspaces.calls import CommandOutput, Emit, ShellCall, ShellResult, Status, Timeout
@@ -20,6 +21,7 @@ from skillyard.workspaces.operations.base import Operation, Repeatable
 from skillyard.workspaces.operations.command import CallLimits, CommandRun
 from skillyard.workspaces.records import Artifact, ContainerFile
 from skillyard.workspaces.schema import calls
+from skillyard.workspaces.skill_usage import uses_of_call
 from skillyard.workspaces.state import State, pack, unpack
 from skillyard.workspaces.tasks import together
 from skillyard_workers.cancellation import uninterrupted
@@ -177,6 +179,8 @@ class _Execution:
                 warnings=warnings,
             )
             commit.hold(blobs=result.output_digests)
+            if uses := uses_of_call(self._call, output, live.state.skills.skills):
+                commit.also(lambda db: usage.add(db, live.project, uses))
             if self._call.id is None:
                 commit.log("exec.finished", events.ExecFinished(id=self._id, result=result))
             else:

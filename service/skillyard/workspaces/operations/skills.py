@@ -158,16 +158,14 @@ async def _library(registry: Skills, project: str, skills: Sequence[AnySkill]) -
             return None
         case [PinnedLibrary(digest=digest)]:
             return await registry.libraries.open(project, digest)
-        case [SkillLibrary(label=str())]:
+        case [SkillLibrary(label=str(), digest=str())]:
             raise InvalidRequest(
-                "A `skill_library` cannot have a `label`, since skills have no labels. Leave it out to attach all.",
-                code="unsupported_parameter",
-                param="skills.label",
+                "A `skill_library` takes a `label` or a `digest`, not both.", code="conflicting_fields", param="skills"
             )
         case [SkillLibrary(digest=str(digest))]:
             return await registry.libraries.find(project, digest)
-        case [_]:
-            return await registry.libraries.pin(project)
+        case [SkillLibrary(label=label)]:
+            return await registry.libraries.pin(project, label)
     raise InvalidRequest("`skills` may have only one `skill_library`.", code="invalid_value", param="skills")
 
 
