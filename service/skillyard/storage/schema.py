@@ -13,6 +13,49 @@ blobs = sa.Table(
     sa.Column("size", sa.BigInteger, nullable=False),
     sa.Column("condemned", sa.Boolean, nullable=False),
     sa.Column("fingerprint", sa.LargeBinary),
+    # Whether the store may have an object of this name. Any other blob has a list in `chunk_lists`.
+    sa.Column("loose", sa.Boolean, nullable=False, server_default=sa.true()),
+)
+
+# A row is written before its pack and deleted after it, so no stored pack is ever unknown.
+packs = sa.Table(
+    "packs",
+    metadata,
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    # Null if every byte of the pack is in use. Otherwise, collection replaces or deletes the pack after this time.
+    sa.Column("retire_at", sa.Double),
+    sa.Index(None, "project", "retire_at"),
+)
+
+chunks = sa.Table(
+    "chunks",
+    metadata,
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("size", sa.Integer, nullable=False),
+    # How often `chunk_lists` names it.
+    sa.Column("uses", sa.BigInteger, nullable=False),
+    # Null until a writer has stored it.
+    sa.Column("pack", sa.Text),
+    sa.Column("start", sa.Integer, nullable=False),
+    sa.Column("length", sa.Integer, nullable=False),
+    sa.Index(None, "project", "pack"),
+    sqlite_with_rowid=False,
+)
+
+# A blob's list is in pages. A draft has a random name in place of a digest, and keeps a writer's chunks until it ends.
+chunk_lists = sa.Table(
+    "chunk_lists",
+    metadata,
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("blob", sa.Text, primary_key=True),
+    sa.Column("start", sa.BigInteger, primary_key=True),
+    sa.Column("chunks", sa.LargeBinary, nullable=False),
+    # Set only in a draft.
+    sa.Column("expires_at", sa.Double),
+    sa.Index(None, "project", "expires_at"),
 )
 
 pins = sa.Table(
