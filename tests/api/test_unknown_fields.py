@@ -107,17 +107,17 @@ def test_many_long_names_make_a_short_header(api):
     assert len(reply.headers["x-skillyard-warnings"]) <= 2000
 
 
-def test_the_command_line_prints_a_warning_once(api, capsys):
+def test_the_command_line_prints_a_warning_once(api, capsys, monkeypatch):
     import click
 
-    from skillyard.cli.client import Client
+    from skillyard.cli.connection import connect
 
-    with click.Context(click.Command("any")):
-        client = Client(api.url, api.key)
+    monkeypatch.setenv("SKILLYARD_API_KEY", api.key)
+    with click.Context(click.Command("any")), connect(api.url) as client, client.containers.create() as box:
         for _ in range(2):
-            client.get("/files", colour="red")
-        client.close()
-    assert capsys.readouterr().err == "warning: Ignored: `colour` is not a query parameter of this route.\n"
+            box.exec_request({"commands": ["true"], "colour": "red"})
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("warning: Ignored: `colour` is not")
 
 
 @pytest.mark.parametrize("path", ["/skills", "/files", "{box}/files", "{box}/tables"])

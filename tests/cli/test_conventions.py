@@ -17,6 +17,7 @@ from tests.rigs.service import clean_environment
 
 ESCAPES = "a\x1b]0;title\x07\x9b2J\u202e"
 DIGEST = f"sha256:{hashlib.sha256(b'bytes').hexdigest()}"
+CONTAINER = {"id": "cntr_1", "name": "box", "status": "running", "created_at": 0, "last_active_at": 0}
 SAMPLES = {"digest": DIGEST, "artifact": DIGEST, "source": "sess_1", "sources": "a.txt", "target": "box:"}
 
 
@@ -65,7 +66,8 @@ class Wire:
         return self.answer(request)
 
     def refuse(self, status, message="No."):
-        self.answer = lambda request: httpx.Response(status, json={"error": {"message": message, "code": "no"}})
+        body = {"error": {"message": message, "code": "no"}}
+        self.answer = lambda request: httpx.Response(status, json=body, headers={"retry-after": "0"})
 
 
 @pytest.fixture
@@ -159,11 +161,17 @@ def test_a_usage_error_quotes_a_file_name_as_text(wire):
     ],
 )
 def test_exec_leaves_a_program_its_options(wire, words, script, timeout_ms):
-    wire.answer = lambda request: httpx.Response(200 if request.method == "GET" else 400, json={"id": "cntr_1"})
+    wire.answer = lambda request: httpx.Response(200 if request.method == "GET" else 400, json=CONTAINER)
     run("containers", "exec", "cntr_1", *words)
     body = json.loads(wire.requests[-1].content)
-    assert (body["commands"], body["timeout_ms"]) == ([script], timeout_ms)
+    assert (body["commands"], body.get("timeout_ms")) == ([script], timeout_ms)
     assert {request.url.host for request in wire.requests} == {"127.0.0.1"}
+
+
+def test_json_output_is_what_the_server_sent(wire):
+    newer = CONTAINER | {"status": "paused", "region": {"name": "north"}}
+    wire.answer = lambda request: httpx.Response(200, json={"data": [newer]})
+    assert json.loads(run("containers", "list", "--json").stdout) == [newer]
 
 
 def test_a_timeout_must_be_a_number(wire):
@@ -171,7 +179,7 @@ def test_a_timeout_must_be_a_number(wire):
 
 
 def test_cp_sends_nothing_if_one_file_would_replace_another(wire):
-    wire.answer = lambda request: httpx.Response(200, json={"id": "cntr_1"})
+    wire.answer = lambda request: httpx.Response(200, json=CONTAINER)
     Path("other").mkdir()
     Path("other/a.txt").write_text("b")
     done = run("containers", "cp", "a.txt", "other/a.txt", "cntr_1:")

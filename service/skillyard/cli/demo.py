@@ -7,17 +7,18 @@ import sys
 import tempfile
 import textwrap
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from skillyard import examples
-from skillyard.cli.client import Client
+from skillyard import Client, examples
 from skillyard.cli.output import Failure, say, size
+from skillyard.client.sync.containers import Container
+from skillyard.client.types.base import Json
+from skillyard.client.types.files import Artifact
 from skillyard.models.settings import ModelSettings
 from skillyard.server.configuration import PREFIX, SECTIONS, Configuration
 from skillyard.server.settings import ServerSettings
@@ -45,77 +46,66 @@ class Demo:
         self._steps = count(1)
 
     def run(self, out: Path) -> DemoResult:
-        self._note(f"Started a server at {self._client.url}, with a temporary data folder.", indent="")
+        self._note(f"Started a server at {self._client.base_url}, with a temporary data folder.", indent="")
         skill_id = self._upload()
-        container_id, skill_path = self._load(skill_id)
-        self._import(container_id)
+        container, skill_path = self._load(skill_id)
+        self._import(container)
         model = self._models.model if self._models.all_upstreams() else None
-        artifacts = self._ask(model, container_id) if model else self._exec(container_id, skill_path)
-        workbooks = [artifact for artifact in artifacts if artifact["path"].endswith(".xlsx")]
+        artifacts = self._ask(model, container) if model else self._exec(container, skill_path)
+        workbooks = [artifact for artifact in artifacts if artifact.path.endswith(".xlsx")]
         if not workbooks:
             raise Failure("The model made no workbook. Try a more capable one, or unset SKILLYARD_MODEL.")
         self._step("Download the workbook by its digest")
-        target, digest = out.absolute(), workbooks[-1]["digest"]
-        self._client.download(f"/artifacts/{digest}", target, digest)
-        self._note(f"{digest}\n{size(workbooks[-1]['bytes'])}; the hash of the downloaded bytes matches.")
+        target, digest = out.absolute(), workbooks[-1].digest
+        self._client.artifacts.download(digest, target)
+        self._note(f"{digest}\n{size(workbooks[-1].bytes)}; the hash of the downloaded bytes matches.")
         self._note(f"\nThe report is at {target}", indent="")
-        return DemoResult(str(target), digest, workbooks[-1]["bytes"], model)
+        return DemoResult(str(target), digest, workbooks[-1].bytes, model)
 
     def _upload(self) -> str:
         self._step("Upload a skill")
-        paths = sorted(path for path in _SKILL.rglob("*") if path.is_file())
-        files = [("files[]", (path.relative_to(_SKILL.parent).as_posix(), path.read_bytes())) for path in paths]
-        skill = self._client.post("/skills", files=files)
-        self._note(f"{skill['name']}, version {skill['default_version']}, from {_SKILL}\n{skill['digest']}")
-        return str(skill["id"])
+        (skill,) = self._client.skills.publish(_SKILL)
+        self._note(f"{skill.name}, version {skill.default_version}, from {_SKILL}\n{skill.digest}")
+        return str(skill.skill_id)
 
-    def _load(self, skill_id: str) -> tuple[str, str]:
+    def _load(self, skill_id: str) -> tuple[Container, str]:
         self._step("Load it into a new container. This catalogue is all that a model is told of it")
-        container_id = self._client.post("/containers", json={"name": "demo"})["id"]
-        wanted = {"skills": [{"type": "skill_reference", "skill_id": skill_id}]}
-        loaded = self._client.post(f"/containers/{container_id}/skills", json=wanted)
-        self._note(loaded["context"], dim=True)
-        return container_id, loaded["skills"][0]["path"]
+        container = self._client.containers.create("demo")
+        loaded = container.load_skills([skill_id])
+        self._note(loaded.context, dim=True)
+        return container, loaded.skills[0].path
 
-    def _import(self, container_id: str) -> None:
+    def _import(self, container: Container) -> None:
         self._step(f"Import {examples.SALES.name} as a table, and query it")
-        file = (examples.SALES.name, examples.SALES.read_bytes())
-        (table,) = self._client.post(f"/containers/{container_id}/tables", files={"file": file})["tables"]
-        columns = ", ".join(f"{column['name']} {column['type']}" for column in table["columns"])
-        self._note(f"{table['name']}: {table['rows']} rows of {columns}\n> {_QUERY}")
-        for product, revenue in self._client.post(f"/containers/{container_id}/query", json={"sql": _QUERY})["rows"]:
+        (table,) = container.tables.import_(examples.SALES).tables
+        columns = ", ".join(f"{column.name} {column.type}" for column in table.columns)
+        self._note(f"{table.name}: {table.rows} rows of {columns}\n> {_QUERY}")
+        for product, revenue in container.tables.query(_QUERY).rows:
             self._note(f"{product:<16}{revenue:>12,.2f}", dim=True)
 
-    def _exec(self, container_id: str, skill_path: str) -> Any:
+    def _exec(self, container: Container, skill_path: str) -> list[Artifact]:
         self._step("Run the skill")
         missing = "SKILLYARD_MODEL" if self._models.all_upstreams() else "SKILLYARD_MODEL_BASE_URL and SKILLYARD_MODEL"
         self._note("No model is configured, so the demo runs the skill's script through exec.")
         self._note(f"Set {missing} to have a model do the work.")
         command = f"{skill_path}/scripts/report.py workspace.db --table sales --out {_WORKBOOK}"
         self._note(f"$ {command}")
-        result = self._client.post(f"/containers/{container_id}/exec", json={"commands": [command]})
-        (output,) = result["output"]
-        if output["outcome"].get("exit_code") != 0:
-            raise Failure(f"The skill's script failed: {output['stderr']}")
-        self._note(output["stdout"], dim=True)
-        return result["artifacts"]
+        result = container.exec(command)
+        self._note(result.stdout, dim=True)
+        return result.artifacts
 
-    def _ask(self, model: str, container_id: str) -> Any:
+    def _ask(self, model: str, container: Container) -> list[Artifact]:
         self._step(f"Ask {model} to do the work")
         self._note(f"> {_TASK}")
-        tool = {"type": "shell", "environment": {"type": "container_reference", "container_id": container_id}}
-        request = {"model": model, "input": _TASK, "tools": [tool], "stream": True}
-        response: Any = {}
-        for event in self._client.events("POST", "/responses", json=request):
-            response = event.get("response", response)
-            if event["type"] == "response.output_item.done":
-                self._show(event["item"])
-        if response.get("status") not in ("completed", "incomplete"):
-            reason = (response.get("error") or {}).get("message", "its stream ended early.")
-            raise Failure(f"The run failed: {reason}", status=502)
-        return response["artifacts"]
+        response = self._client.run(_TASK, model=model, container=container, on_event=self._show, check=False)
+        if response.error:
+            raise Failure(f"The run failed: {response.error.message}", status=502)
+        return response.artifacts
 
-    def _show(self, item: dict[str, Any]) -> None:
+    def _show(self, event: Json) -> None:
+        if event["type"] != "response.output_item.done":
+            return
+        item = event["item"]
         if item["type"] == "shell_call":
             self._note("\n".join(f"$ {command}" for command in item["action"]["commands"]))
         elif item["type"] == "shell_call_output":
@@ -158,7 +148,7 @@ def temporary_server(configuration: Configuration) -> Iterator[Client]:
                     raise Failure(
                         f"The server did not start. Try `skillyard doctor`.\n{log.read()[-2000:]}", status=503
                     )
-                with closing(Client(url, key)) as client:
+                with Client(url, key) as client:
                     yield client
             finally:
                 server.terminate()

@@ -27,7 +27,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except SkillyardError as error:
-            raise Failure(error.message, status=error.status, code=error.code) from error
+            raise Failure(error.message, status=error.status) from error
         except click.UsageError as error:
             message = error.format_message()
             if plain(message) != message:  # It quotes a file name that the shell filled in.

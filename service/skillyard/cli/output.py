@@ -13,6 +13,8 @@ import click
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from skillyard.client.types.base import Notice
+
 # Controls but tab and line feed, bidirectional overrides, and the surrogates that stand for bytes that are not UTF-8.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _EXIT_CODES = {404: 3, 401: 4, 403: 4, 429: 5, 502: 5, 503: 5}
@@ -23,10 +25,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 class Failure(click.ClickException):
     """An expected error: a message and an exit code, with no traceback."""
 
-    def __init__(self, message: str, *, status: int = 400, code: str | None = None) -> None:
+    def __init__(self, message: str, *, status: int = 400) -> None:
         super().__init__(plain(message))
-        self.status = status
-        self.code = code
         self.exit_code = _EXIT_CODES.get(status, 1)  # type: ignore[misc]
 
 
@@ -47,11 +47,21 @@ def warn(text: str) -> None:
         say(f"warning: {text}", err=True, fg="yellow")
 
 
+def warn_of(notices: Iterable["Notice"]) -> None:
+    for notice in notices:
+        warn(notice.message)
+
+
 def print_json(value: object) -> None:
-    """`value` is made of JSON's types and structs."""
+    """`value` is made of JSON's types, structs, and the client's records, which are printed as the server sent them."""
     import msgspec
 
-    text = json.dumps(value, indent=2, ensure_ascii=False, default=msgspec.to_builtins)
+    from skillyard.client.types.base import Record
+
+    def convert(struct: object) -> object:
+        return struct.to_dict() if isinstance(struct, Record) else msgspec.to_builtins(struct)
+
+    text = json.dumps(value, indent=2, ensure_ascii=False, default=convert)
     click.echo(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
 
 

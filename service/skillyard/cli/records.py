@@ -1,6 +1,5 @@
 """Reading, saving and printing sessions, from a server or from a local archive."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,8 +8,10 @@ from typing import Any
 
 import msgspec
 
-from skillyard.cli.client import Client, segment
+from skillyard import Client
 from skillyard.cli.output import plain, say
+from skillyard.client.disk import replacing
+from skillyard.client.types.sessions import ImportedSession
 from skillyard.journal.events import Event
 from skillyard.models import prompt
 from skillyard.portability.archive.files import opened, packed
@@ -28,9 +29,9 @@ def as_events(found: Iterable[Any]) -> list[Event]:
 
 
 def from_server(client: Client, session_id: str) -> Record:
-    path = f"/sessions/{segment(session_id)}"
-    head = client.get(path)["head"]
-    return Record(session_id=session_id, head=head, events=as_events(client.pages(f"{path}/events", order="asc")))
+    head = client.sessions.get(session_id).head
+    events = as_events(event.to_dict() for event in client.sessions.events(session_id))
+    return Record(session_id=session_id, head=head, events=events)
 
 
 def from_disk(path: Path) -> Record:
@@ -60,19 +61,12 @@ def save(chunks: Iterable[bytes], target: Path) -> None:
     if str(target) == "-":
         sys.stdout.buffer.writelines(chunks)
         return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".skillyard-{os.getpid()}.part")
-    try:
-        with temporary.open("wb") as file:
-            file.writelines(chunks)
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with replacing(target) as file:
+        file.writelines(chunks)
 
 
-def send(client: Client, archive: Verified, *, store: bool, part: Record | None = None) -> Any:
-    headers = {"content-type": "application/x-tar"}
-    return client.post("/sessions/import", params={"store": store}, headers=headers, content=packed(archive, part))
+def send(client: Client, archive: Verified, *, store: bool, part: Record | None = None) -> ImportedSession:
+    return client.sessions.import_(lambda: packed(archive, part), store=store)
 
 
 def print_timeline(entries: Iterable[Entry]) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from skillyard.cli.client import Client
-from skillyard.cli.output import print_json, say, warn
+from skillyard import Client
+from skillyard.cli.output import print_json, say, warn_of
 from skillyard.cli.records import send
+from skillyard.client.sync.containers import Container
 from skillyard.portability.archive.verify import Verified
 from skillyard.portability.replay import ArtifactReport, CommandReport, Segment, compare_artifacts, compare_call, plan
 from skillyard.workspaces.calls import ShellResult
@@ -16,17 +17,11 @@ _HARMLESS = {"same": "green", "unfinished": "yellow"}
 
 
 def replay(client: Client, archive: Verified) -> Iterator[CommandReport | ArtifactReport]:
-    warned: set[str] = set()
     for segment in plan(archive.record):
         restored = send(client, archive, store=False, part=archive.record.up_to(segment.start))
-        for message in {warning["message"] for warning in restored["warnings"]} - warned:
-            warned.add(message)
-            warn(message)
-        container = f"/containers/{restored['container_id']}"
-        try:
-            yield from _run(client, container, segment)
-        finally:
-            client.delete(container)
+        warn_of(restored.warnings)
+        with client.containers.get(str(restored.container_id)) as container:
+            yield from _run(container, segment)
 
 
 def report(findings: Iterable[CommandReport | ArtifactReport], as_json: bool) -> bool:
@@ -54,14 +49,14 @@ def _same_of_total(findings: Sequence[CommandReport | ArtifactReport]) -> str:
     return f"{sum(finding.verdict == 'same' for finding in findings)} of {len(findings)}"
 
 
-def _run(client: Client, container: str, segment: Segment) -> Iterator[CommandReport | ArtifactReport]:
+def _run(container: Container, segment: Segment) -> Iterator[CommandReport | ArtifactReport]:
     written: dict[str, str] = {}
     for call in segment.calls:
         # Nobody knows how far an interrupted call got, and it may be one that never ends.
         if call.ran.status == "interrupted":
             yield from compare_call(call, [])
             continue
-        result = msgspec.convert(client.post(f"{container}/exec", json=call.exec_request()), ShellResult)
+        result = msgspec.convert(container.exec_request(call.exec_request()).to_dict(), ShellResult)
         written |= {artifact.path: artifact.digest for artifact in result.artifacts}
         yield from compare_call(call, result.output)
     yield from compare_artifacts(segment.artifacts, written, segment.unfinished)

@@ -4,16 +4,17 @@ import base64
 import io
 import stat
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from skillyard.cli.client import Client, segment
-from skillyard.cli.output import Failure, say, warn
+from skillyard import Client
+from skillyard.cli.output import say, warn_of
 from skillyard.cli.records import as_events, send, verified
+from skillyard.errors import InvalidRequest, NotFound
 from skillyard.journal.events import Event
 from skillyard.portability.archive.folder import SessionFolder
 from skillyard.portability.archive.layout import blob_name
@@ -56,7 +57,7 @@ class SessionWriter:
         if state := record.workspace():
             environment = request["tools"][0]["environment"]
             environment["container_id"] = self._container_id = self._container(state)
-            environment["skills"] = self._skills(state, environment["skills"] or [])
+            environment["skills"] = self._skills(state, environment.get("skills", []))
 
     def add_event(self, event: Any) -> None:
         self._pending += as_events([event])
@@ -68,17 +69,15 @@ class SessionWriter:
         self._save_unrecorded_changes()
         if state := self._folder.record.workspace():
             known = self._folder.record.containers.get(state.container_id)
-            path = f"/containers/{segment(state.container_id)}/events"
             try:
-                log = as_events(self._client.pages(path, order="asc", after=known[-1].id if known else None))
-            except Failure as failure:
-                if failure.status not in (400, 404):  # The run failed before it reached a container of this server.
-                    raise
-            else:
-                self._folder.extend_container_log(state.container_id, log)
+                found = self._client.containers.get(state.container_id).events(after=known[-1].id if known else None)
+                log = as_events(event.to_dict() for event in found)
+            except (InvalidRequest, NotFound):  # The run failed before it reached a container of this server.
+                return
+            self._folder.extend_container_log(state.container_id, log)
 
     def _save(self) -> None:
-        self._folder.append(self._pending, self._fetch)
+        self._folder.append(self._pending, self._client.artifacts.stream)
         self._pending = []
 
     def _save_unrecorded_changes(self) -> None:
@@ -90,34 +89,27 @@ class SessionWriter:
             return
         if (found := self._snapshot(state.container_id)) and found != (state.snapshot, state.attributes):
             now = replace(state, snapshot=found[0], attributes=found[1]).as_event()
-            self._folder.append(record.followed_by(now).events[-1:], self._fetch)
+            self._folder.append(record.followed_by(now).events[-1:], self._client.artifacts.stream)
 
     def _snapshot(self, container_id: str) -> tuple[str, str | None] | None:
         """The digests of its content and its attributes. None if this server does not have the container."""
         try:
-            taken = self._client.post(f"/containers/{segment(container_id)}/snapshots")
-            return taken["digest"], taken.get("attributes")
-        except Failure as failure:
-            if failure.status not in (400, 404):
-                raise
+            taken = self._client.containers.get(container_id).snapshot()
+        except (InvalidRequest, NotFound):
             return None
-
-    def _fetch(self, digest: str) -> Iterator[bytes]:
-        with self._client.stream("GET", f"/artifacts/{segment(digest)}") as reply:
-            yield from reply.iter_bytes()
+        return taken.digest, taken.attributes
 
     def _container(self, state: WorkspaceState) -> str:
         """The last container, if it is still as the folder says. Otherwise a new one, made from the folder."""
         if self._snapshot(state.container_id) == (state.snapshot, state.attributes):
-            attached = self._client.get(f"/containers/{segment(state.container_id)}/skills")["skills"]
-            if [skill["digest"] for skill in attached] == [skill.digest for skill in state.skills]:
+            attached = self._client.containers.get(state.container_id).loaded_skills().skills
+            if [skill.digest for skill in attached] == [skill.digest for skill in state.skills]:
                 return state.container_id
         say(f"Restoring the workspace from {self._folder.root}.", err=True, dim=True)
         with verified(self._folder.root) as archive:
             restored = send(self._client, archive, store=False, part=archive.record.workspace_only())
-        for warning in restored["warnings"]:
-            warn(warning["message"])
-        return str(restored["container_id"])
+        warn_of(restored.warnings)
+        return str(restored.container_id)
 
     def _skills(self, state: WorkspaceState, requested: Sequence[Any]) -> list[Any] | None:
         """The session keeps its own copy of each skill, unless a version is asked for. None changes nothing."""
@@ -127,7 +119,7 @@ class SessionWriter:
         added = [wanted for wanted in requested if wanted["version"] or wanted["skill_id"] not in names]
         if not added:
             return None
-        replaced = {self._client.get(f"/skills/{segment(wanted['skill_id'])}")["name"] for wanted in added}
+        replaced = {self._client.skills.get(wanted["skill_id"]).name for wanted in added}
         return [*(self._inline(skill) for skill in attached if skill.name not in replaced), *added, *library]
 
     def _inline(self, skill: AttachedSkill) -> dict[str, Any]:

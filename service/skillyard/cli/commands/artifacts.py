@@ -1,14 +1,17 @@
-import os
-import re
+from __future__ import annotations
+
 import shutil
 import sys
 import tempfile
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from skillyard.cli.client import Client, with_client
-from skillyard.cli.output import Failure, json_option, print_json, say, size
+from skillyard.cli.connection import with_client
+from skillyard.cli.output import json_option, print_json, say, size
+
+if TYPE_CHECKING:
+    from skillyard import Client
 
 
 @click.group("artifacts")
@@ -30,20 +33,14 @@ def command() -> None:
 @with_client
 def get(client: Client, digest: str, out: str | None, as_json: bool) -> None:
     """Download an artifact. Nothing is written unless its hash is DIGEST."""
-    name = digest.strip().lower().removeprefix("sha256:")
-    if not re.fullmatch("[0-9a-f]{64}", name):
-        raise Failure(f"{digest!r} is not a digest, which is `sha256:` and 64 hexadecimal digits.")
-    digest = f"sha256:{name}"
+    from skillyard.client.requests import as_digest
+
+    digest = as_digest(digest)
     if out == "-":
-        with tempfile.TemporaryDirectory() as folder:
-            client.download(f"/artifacts/{digest}", temporary := Path(folder, name), digest)
-            with temporary.open("rb") as verified:
-                shutil.copyfileobj(verified, sys.stdout.buffer)
+        with tempfile.TemporaryDirectory() as folder, client.artifacts.download(digest, folder).open("rb") as verified:
+            shutil.copyfileobj(verified, sys.stdout.buffer)
         return
-    target = Path(out or "")
-    if target.is_dir() or (out or "").endswith(("/", os.sep)):
-        target /= name
-    client.download(f"/artifacts/{digest}", target, digest)
+    target = client.artifacts.download(digest, out or ".")
     if as_json:
         print_json({"digest": digest, "path": str(target), "bytes": target.stat().st_size})
     else:

@@ -1,15 +1,21 @@
+from __future__ import annotations
+
 import math
 import os
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TextIO
 
 import click
 
-from skillyard.cli.client import Client, with_client
-from skillyard.cli.containers import download, find, upload
-from skillyard.cli.output import Failure, json_option, plain, print_json, print_table, say, size, warn, when
+from skillyard.cli.connection import with_client
+from skillyard.cli.output import Failure, json_option, plain, print_json, print_table, say, size, warn, warn_of, when
+
+if TYPE_CHECKING:
+    from skillyard import Client
+    from skillyard.client.types.containers import ContainerInfo, ExecResult
 
 _TIMED_OUT = 124
 _EXEC_OPTIONS_WITH_VALUES = ("--cwd", "--env", "--timeout", "--url")
@@ -41,29 +47,24 @@ def create(
     skills: tuple[str, ...],
     files: tuple[Path, ...],
     image: str | None,
-    memory: str | None,
+    memory: Literal["1g", "4g", "16g", "64g"] | None,
     domains: tuple[str, ...],
     snapshot: str | None,
     expires_after: int | None,
     as_json: bool,
 ) -> None:
     """Start a container and print its id."""
-    request = {
-        "name": name,
-        "skills": [_reference(*skill.split("@", 1)) for skill in skills],
-        "image": image,
-        "memory_limit": memory,
-        "network_policy": {"type": "allowlist", "allowed_domains": domains} if domains else None,
-        "snapshot": snapshot,
-        "expires_after": expires_after and {"anchor": "last_active_at", "minutes": expires_after},
-    }
-    container = client.post("/containers", json=request)
-    try:
-        list(upload(client, container["id"], files))
-    except (Failure, OSError):
-        client.delete(f"/containers/{container['id']}")
-        raise
-    _show(container, "id", as_json)
+    container = client.containers.create(
+        name,
+        skills=skills,
+        files=files,
+        image=image,
+        memory_limit=memory,
+        allow_domains=domains,
+        snapshot=snapshot,
+        expires_after_minutes=expires_after,
+    )
+    _show(container.info, as_json)
 
 
 @command.command("list")
@@ -71,11 +72,11 @@ def create(
 @with_client
 def list_containers(client: Client, as_json: bool) -> None:
     """List containers, newest first."""
-    found = list(client.pages("/containers"))
+    found = [container.info for container in client.containers.list()]
     if as_json:
         print_json(found)
     else:
-        rows = ([each["id"], each["status"], when(each["last_active_at"]), each["name"]] for each in found)
+        rows = ([each.id, each.status, when(each.last_active_at), each.name] for each in found)
         print_table(["ID", "STATUS", "LAST ACTIVE", "NAME"], rows)
 
 
@@ -132,21 +133,19 @@ def execute(
     """
     if timeout and math.isnan(timeout):
         raise click.BadParameter("Give a number of seconds.", param_hint="--timeout")
-    path = f"/containers/{find(client, container)['id']}/exec"
-    script = words[0] if len(words) == 1 else shlex.join(words)
-    request = {
-        "commands": [script],
-        "cwd": cwd,
-        "env": dict(map(_variable, variables)),
-        "stdin": _standard_input() if with_input else None,
-        "timeout_ms": timeout and round(timeout * 1000),
-    }
-    if as_json:
-        print_json(result := client.post(path, json=request))
-    else:
-        result = _follow(client, path, request)
-    unfinished = _INTERRUPTED if result["status"] == "interrupted" else _TIMED_OUT
-    sys.exit(result["output"][0]["outcome"].get("exit_code", unfinished))
+    result = client.containers.get(container).exec(
+        words[0] if len(words) == 1 else shlex.join(words),
+        cwd=cwd,
+        env=dict(map(_variable, variables)),
+        stdin=_standard_input() if with_input else None,
+        timeout=timeout,
+        on_stdout=None if as_json else partial(_write, sys.stdout),
+        on_stderr=None if as_json else partial(_write, sys.stderr),
+        check=False,
+    )
+    (print_json if as_json else _report)(result)
+    unfinished = _INTERRUPTED if result.status == "interrupted" else _TIMED_OUT
+    sys.exit(unfinished if result.exit_code is None else result.exit_code)
 
 
 @command.command()
@@ -162,15 +161,15 @@ def cp(client: Client, sources: tuple[str, ...], target: str, as_json: bool) -> 
     copied = []
     remote_sources = [remote for source in sources if (remote := _remote(source))]
     if (remote := _remote(target)) and not remote_sources:
-        for file in upload(client, find(client, remote[0])["id"], [Path(source) for source in sources], remote[1]):
-            copied.append(file)
-            _note(file["path"], file["bytes"], as_json)
+        for file in client.containers.get(remote[0]).files.upload(sources, remote[1]):
+            copied.append(file.to_dict())
+            _note(file.path, file.bytes, as_json)
     elif not remote and len(remote_sources) == len(sources):
-        into = len(sources) > 1 or target.endswith(("/", os.sep)) or Path(target).is_dir()
+        local = os.path.join(target, "") if len(sources) > 1 else target
         for container, source in remote_sources:
-            for file, path in download(client, find(client, container)["id"], source, Path(target), into=into):
-                copied.append(file | {"saved_as": str(path)})
-                _note(str(path), file["bytes"], as_json)
+            for path, file in client.containers.get(container).files.download(source, local).items():
+                copied.append(file.to_dict() | {"saved_as": str(path)})
+                _note(str(path), file.bytes, as_json)
     else:
         raise click.UsageError("Either the target or all of the sources must be CONTAINER:PATH.")
     if as_json:
@@ -183,7 +182,11 @@ def cp(client: Client, sources: tuple[str, ...], target: str, as_json: bool) -> 
 @with_client
 def snapshot(client: Client, container: str, as_json: bool) -> None:
     """Capture /mnt/data and $HOME, and print the snapshot's digest."""
-    _show(client.post(f"/containers/{find(client, container)['id']}/snapshots"), "digest", as_json)
+    taken = client.containers.get(container).snapshot()
+    if as_json:
+        print_json(taken)
+    else:
+        say(taken.digest)
 
 
 @command.command()
@@ -196,26 +199,7 @@ def fork(client: Client, container: str, name: str | None, as_json: bool) -> Non
 
     The copy has no network access.
     """
-    original = find(client, container)
-    path = f"/containers/{original['id']}"
-    loaded = client.get(f"{path}/skills")
-    attached = [skill for skill in loaded["skills"] if not skill.get("from_library")]
-    library = [{"type": "skill_library", "digest": loaded["library"]["digest"]}] if loaded.get("library") else []
-    for skill in attached:
-        if skill["skill_id"] is None:
-            warn(f"The skill {skill['name']} is not in the registry, so the fork does not have it.")
-    taken = client.post(f"{path}/snapshots")
-    request = {
-        "name": name or f"{original['name']}-fork",
-        "snapshot": taken["digest"],
-        "attributes": taken.get("attributes"),
-        "skills": [_reference(skill["skill_id"], skill["version"]) for skill in attached if skill["skill_id"]]
-        + library,
-        "packages": original.get("packages"),
-        "image": original["image"],
-        "memory_limit": original["memory_limit"],
-    }
-    _show(client.post("/containers", json=request), "id", as_json)
+    _show(client.containers.get(container).fork(name).info, as_json)
 
 
 @command.command()
@@ -224,12 +208,12 @@ def fork(client: Client, container: str, name: str | None, as_json: bool) -> Non
 @with_client
 def delete(client: Client, containers: tuple[str, ...], as_json: bool) -> None:
     """Erase containers, with their files, snapshots and logs."""
-    ids = dict.fromkeys(find(client, container)["id"] for container in containers)
-    deleted = [client.delete(f"/containers/{container_id}") for container_id in ids]
+    by_id = {found.id: found for found in map(client.containers.get, containers)}
+    deleted = [container.delete() for container in by_id.values()]
     if as_json:
         print_json(deleted)
     else:
-        say("\n".join(f"Deleted {each['id']}" for each in deleted))
+        say("\n".join(f"Deleted {each.id}" for each in deleted))
 
 
 def _variable(argument: str) -> tuple[str, str]:
@@ -246,27 +230,17 @@ def _standard_input() -> str:
         raise Failure("Standard input is not UTF-8 text. Copy other data with `skillyard containers cp`.") from None
 
 
-def _follow(client: Client, path: str, request: dict[str, Any]) -> Any:
-    for event in client.events("POST", path, json=request | {"stream": True}):
-        if event["type"] == "error":
-            raise Failure(event["error"]["message"], code=event["error"]["code"])
-        if event["type"] == "exec.output":
-            stream = sys.stdout if event["stream"] == "stdout" else sys.stderr
-            stream.write(plain(event["text"]) if stream.isatty() else event["text"])
-            stream.flush()
-        elif event["type"] == "exec.completed":
-            for warning in event["warnings"]:
-                warn(warning["message"])
-            if event["output"][0]["outcome"]["type"] == "timeout" and event["status"] == "completed":
-                warn("The command timed out, and was ended. --timeout gives it longer.")
-            for artifact in event["artifacts"]:
-                say(f"{artifact['digest']}  {artifact['path']}", err=True, dim=True)
-            return event
-    raise Failure("The connection closed before the command had ended.", status=503)
+def _write(stream: TextIO, text: str) -> None:
+    stream.write(plain(text) if stream.isatty() else text)
+    stream.flush()
 
 
-def _reference(skill: str, version: str | None = None) -> dict[str, str | None]:
-    return {"type": "skill_reference", "skill_id": skill, "version": version}
+def _report(result: ExecResult) -> None:
+    warn_of(result.warnings)
+    if result.exit_code is None and result.status == "completed":
+        warn("The command timed out, and was ended. --timeout gives it longer.")
+    for artifact in result.artifacts:
+        say(f"{artifact.digest}  {artifact.path}", err=True, dim=True)
 
 
 def _remote(argument: str) -> tuple[str, str] | None:
@@ -281,10 +255,9 @@ def _note(path: str, count: int, as_json: bool) -> None:
         say(f"{path} ({size(count)})")
 
 
-def _show(reply: Any, field: str, as_json: bool) -> None:
-    for warning in reply.get("warnings", []):
-        warn(warning["message"])
+def _show(container: ContainerInfo, as_json: bool) -> None:
+    warn_of(container.warnings)
     if as_json:
-        print_json(reply)
+        print_json(container)
     else:
-        say(reply[field])
+        say(container.id)

@@ -1,10 +1,16 @@
+from __future__ import annotations
+
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
-from skillyard.cli.client import Client, segment, with_client
+from skillyard.cli.connection import with_client
 from skillyard.cli.output import Failure, json_option, print_json, print_table, say, when
 from skillyard.text import decode_strictly
+
+if TYPE_CHECKING:
+    from skillyard import Client
 
 _MAX_INPUT = 1 << 16
 
@@ -25,11 +31,11 @@ def set_(client: Client, name: str, domains: tuple[str, ...], as_json: bool) -> 
     The value is asked for, or read from standard input: other users can read a process's arguments.
     """
     value = click.prompt(f"Value of {name}", hide_input=True, err=True) if sys.stdin.isatty() else _piped()
-    secret = client.post("/secrets", json={"name": name, "value": value, "domains": domains})
+    secret = client.secrets.set(name, value, domains=domains)
     if as_json:
         print_json(secret)
     else:
-        say(f"{name} may be sent to {', '.join(secret['domains'])}.")
+        say(f"{name} may be sent to {', '.join(secret.domains)}.")
 
 
 @command.command("list")
@@ -37,11 +43,11 @@ def set_(client: Client, name: str, domains: tuple[str, ...], as_json: bool) -> 
 @with_client
 def list_(client: Client, as_json: bool) -> None:
     """List the project's secrets, without their values."""
-    secrets = list(client.pages("/secrets", order="asc"))
+    secrets = list(client.secrets.list())
     if as_json:
         print_json(secrets)
     else:
-        rows = [[secret["id"], when(secret["updated_at"]), ", ".join(secret["domains"])] for secret in secrets]
+        rows = [[secret.id, when(secret.updated_at), ", ".join(secret.domains)] for secret in secrets]
         print_table(["NAME", "UPDATED", "DOMAINS"], rows)
 
 
@@ -51,7 +57,7 @@ def list_(client: Client, as_json: bool) -> None:
 @with_client
 def delete(client: Client, name: str, as_json: bool) -> None:
     """Delete a secret. Containers that use it lose it with their next request."""
-    receipt = client.delete(f"/secrets/{segment(name)}")
+    receipt = client.secrets.delete(name)
     if as_json:
         print_json(receipt)
     else:

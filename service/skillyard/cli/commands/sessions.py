@@ -1,18 +1,21 @@
+from __future__ import annotations
+
 import math
 import sys
 import tempfile
 from collections import Counter
-from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from skillyard.cli.client import Client, connect, segment, url_option, with_client
-from skillyard.cli.output import Failure, json_option, print_json, print_table, say, size, warn, when
+from skillyard.cli.connection import connect, url_option, with_client
+from skillyard.cli.output import Failure, json_option, print_json, print_table, say, size, warn, warn_of, when
 
 if TYPE_CHECKING:
+    from skillyard import Client
+    from skillyard.client.types.sessions import Copy, ExportFormat
     from skillyard.portability.record import Record
 
 _FORMATS = ["archive", "responses", "chat", "anthropic", "atif", "markdown"]
@@ -47,20 +50,19 @@ def command() -> None:
 @click.option("--until", type=click.DateTime(), help="Only those begun at or before this local time.")
 @json_option
 @with_client
-def list_(client: Client, since: datetime | None, until: datetime | None, as_json: bool, **filters: str | None) -> None:
+def list_(client: Client, since: datetime | None, until: datetime | None, as_json: bool, **filters: Any) -> None:
     """List stored sessions, newest first."""
-    times = {name: _seconds(time) for name, time in (("since", since), ("until", until)) if time}
-    found = list(client.pages("/sessions", **filters, **times))
+    found = list(client.sessions.list(since=_seconds(since), until=_seconds(until), **filters))
     if as_json:
         return print_json(found)
     rows = (
         [
-            one["id"],
-            *(when(one[f"{name}_at"]) for name in ("created", "updated", "expires")),
-            one.get("status"),  # A server of release 0.1 sends none of these four.
-            one.get("model"),
-            one.get("usage", {}).get("total_tokens"),
-            one.get("title"),
+            one.id,
+            *map(when, (one.created_at, one.updated_at, one.expires_at)),
+            one.status,
+            one.model,
+            one.usage and one.usage.total_tokens,
+            one.title,
         ]
         for one in found
     )
@@ -101,7 +103,9 @@ def show(source: str, step: int | None, head: str | None, as_json: bool, url: st
 @_head_option
 @json_option
 @url_option
-def export(source: str, format_: Any, target: Path | None, head: str | None, as_json: bool, url: str | None) -> None:
+def export(
+    source: str, format_: ExportFormat, target: Path | None, head: str | None, as_json: bool, url: str | None
+) -> None:
     """Save a session as a self-contained archive, a transcript, or a request for another provider."""
     from skillyard.cli.records import exported, save
 
@@ -109,9 +113,8 @@ def export(source: str, format_: Any, target: Path | None, head: str | None, as_
     if Path(source).exists():
         save(exported(Path(source), format_, head), target)
     else:
-        wanted = {"format": format_} | ({"head": head} if head else {})
-        with _server(source, url) as client, client.stream("GET", f"{_path(source)}/export", params=wanted) as reply:
-            save(reply.iter_bytes(), target)
+        with _server(source, url) as client:
+            save(client.sessions.stream_export(source, format=format_, head=head), target)
     if str(target) != "-" and as_json:
         print_json({"path": str(target), "bytes": target.stat().st_size})
     elif str(target) != "-":
@@ -158,11 +161,11 @@ def import_(client: Client, archive: Path, store: bool, as_json: bool) -> None:
         imported = send(client, found, store=store)
     if as_json:
         return print_json(imported)
-    for warning in imported["warnings"]:
-        warn(warning["message"])
-    for label, field in (("session", "id"), ("container", "container_id"), ("last response", "last_response_id")):
-        if imported[field]:
-            say(f"{label}: {imported[field]}")
+    warn_of(imported.warnings)
+    ids = {"session": imported.id, "container": imported.container_id, "last response": imported.last_response_id}
+    for label, id in ids.items():
+        if id:
+            say(f"{label}: {id}")
     return None
 
 
@@ -180,7 +183,7 @@ def replay(client: Client, source: str, as_json: bool) -> None:
 
     with tempfile.TemporaryDirectory(prefix="skillyard-") as folder:
         if not (path := Path(source)).exists():
-            client.download(f"{_path(source)}/export", path := Path(folder, "session.tar"))
+            path = client.sessions.export(source, Path(folder, "session.tar"))
         with verified(path) as archive:
             same = replaying.report(replaying.replay(client, archive), as_json)
     sys.exit(0 if same else 1)
@@ -195,6 +198,8 @@ def audit(artifact: str, archive: Path | None, as_json: bool, url: str | None) -
     """Find the session, step and commands that wrote a file, and the skill versions that were present."""
     import msgspec
 
+    from skillyard.client.types.base import parse
+    from skillyard.client.types.sessions import Origin
     from skillyard.portability.audit import origins
     from skillyard.storage.digests import describe, is_digest
 
@@ -204,22 +209,22 @@ def audit(artifact: str, archive: Path | None, as_json: bool, url: str | None) -
     if not is_digest(digest):
         raise Failure(f"{artifact!r} is neither a file nor a digest (`sha256:` and 64 hexadecimal digits).")
     if archive:
-        found = msgspec.to_builtins(origins(_record(str(archive), None, None), digest))
+        found = parse(list[Origin], msgspec.to_builtins(origins(_record(str(archive), None, None), digest)))
     else:
         with connect(url) as client:
-            ids = [session["id"] for session in client.pages("/sessions", artifact=digest, order="asc")]
-            found = [one for id in ids for one in client.pages(f"{_path(id)}/artifacts", digest=digest, order="asc")]
+            oldest_first = reversed(list(client.sessions.list(artifact=digest)))
+            found = [one for session in oldest_first for one in client.sessions.artifacts(session.id, digest=digest)]
     if not found:
         raise Failure(f"No command in {archive or 'a stored session'} wrote {digest}.", status=404)
     if as_json:
         print_json(found)
     for origin in [] if as_json else found:
-        say(f"{origin['path']}  {origin['time']}", fg="blue")
-        say(f"  session {origin['session_id'] or archive}, step {origin['step']}, model {origin['model']}")
-        for line in [f"$ {text}" for text in origin["commands"]] or ["written by a job, after the last command"]:
+        say(f"{origin.path}  {origin.time}", fg="blue")
+        say(f"  session {origin.session_id or archive}, step {origin.step}, model {origin.model}")
+        for line in [f"$ {text}" for text in origin.commands] or ["written by a job, after the last command"]:
             say(f"  {line}")
-        for skill in origin["skills"]:
-            say(f"  skill {skill['name']}, version {skill['version'] or 'inline'}, {skill['digest']}")
+        for skill in origin.skills:
+            say(f"  skill {skill.name}, version {skill.version or 'inline'}, {skill.digest}")
 
 
 @command.command()
@@ -228,11 +233,11 @@ def audit(artifact: str, archive: Path | None, as_json: bool, url: str | None) -
 @with_client
 def copies(client: Client, session: str, as_json: bool) -> None:
     """List all that the server holds of a session, and what an erase would leave."""
-    found = client.get(f"{_path(session)}/copies")["data"]
+    found = list(client.sessions.copies(session))
     if as_json:
         print_json(found)
     else:
-        print_table(["KIND", "ID", "AN ERASE"], ([one["kind"], one["id"], _effect(one)] for one in found))
+        print_table(["KIND", "ID", "AN ERASE"], ([one.kind, one.id, _effect(one)] for one in found))
 
 
 @command.command()
@@ -242,13 +247,13 @@ def copies(client: Client, session: str, as_json: bool) -> None:
 @with_client
 def delete(client: Client, session: str, files: bool, as_json: bool) -> None:
     """Erase a session from the server at once, and print the receipt."""
-    receipt = client.delete(_path(session), params={"files": files})
+    receipt = client.sessions.delete(session, files=files)
     if as_json:
         return print_json(receipt)
-    counts = Counter(one["kind"] for one in receipt["erased"])
+    counts = Counter(one.kind for one in receipt.erased)
     say(f"Erased {session}: " + ", ".join(f"{n} {kind}{'' if n == 1 else 's'}" for kind, n in counts.items()) + ".")
-    if receipt["kept"]:
-        print_table(["KIND", "ID", "THE ERASE"], ([one["kind"], one["id"], _effect(one)] for one in receipt["kept"]))
+    if receipt.kept:
+        print_table(["KIND", "ID", "THE ERASE"], ([one.kind, one.id, _effect(one)] for one in receipt.kept))
     return None
 
 
@@ -266,36 +271,32 @@ def retain(client: Client, session: str, days: float | None, forever: bool, as_j
         raise click.UsageError("Give either --days or --forever.")
     if days is not None and math.isnan(days):
         raise click.BadParameter("nan is not a number of days.", param_hint="--days")
-    kept = client.post(_path(session), json={"retention_seconds": days and max(1, round(days * 86_400))})
+    kept = client.sessions.retain(session, None if days is None else max(1, round(days * 86_400)))
     if as_json:
         print_json(kept)
     else:
-        say(f"{session} is kept until {when(kept['expires_at']) or 'it is deleted'}.")
+        say(f"{session} is kept until {when(kept.expires_at) or 'it is deleted'}.")
 
 
-def _path(session_id: str) -> str:
-    return f"/sessions/{segment(session_id)}"
-
-
-def _effect(copy: Any) -> str:
-    if "reason" not in copy:
+def _effect(copy: Copy) -> str:
+    if copy.reason is None:
         return "removes it"
-    holders = ", ".join(copy["held_by"]) if copy["reason"] == "shared" else ""
-    return f"leaves it: {_REASONS[copy['reason']]} {holders}"
+    holders = ", ".join(copy.held_by) if copy.reason == "shared" else ""
+    return f"leaves it: {_REASONS.get(copy.reason, copy.reason)} {holders}"
 
 
-def _server(source: str, url: str | None) -> AbstractContextManager[Client]:
+def _server(source: str, url: str | None) -> Client:
     if not source.startswith(("sess_", "conv_")):
         raise Failure(f"{source} is neither a file, a folder nor a session's id.", status=404)
     return connect(url)
 
 
-def _seconds(time: datetime) -> int:
+def _seconds(time: datetime | None) -> int | None:
     # `timestamp` fails at both ends of the calendar. The bounds are leap years, so any day fits.
-    return int(time.replace(year=min(max(time.year, 1972), 9996)).timestamp())
+    return None if time is None else int(time.replace(year=min(max(time.year, 1972), 9996)).timestamp())
 
 
-def _record(source: str, url: str | None, head: str | None) -> "Record":
+def _record(source: str, url: str | None, head: str | None) -> Record:
     from skillyard.cli import records
 
     if Path(source).exists():

@@ -1,16 +1,21 @@
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from skillyard.cli import building
-from skillyard.cli.client import Client, segment, with_client
-from skillyard.cli.output import Failure, json_option, print_json, print_table, say, size, when
+from skillyard.cli.connection import with_client
+from skillyard.cli.output import json_option, print_json, print_table, progress, say, size, when
+from skillyard.errors import SkillyardError
 
 if TYPE_CHECKING:
-    from skillyard.cli.publishing import Outcome
+    from skillyard import Client
+    from skillyard.client.types.skills import Dependencies, Outcome
 
 _COLOURS = {"created": "green", "updated": "green", "collision": "red", "failed": "red"}
 _PATCH_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -41,14 +46,21 @@ def publish(client: Client, top: Path, promote: bool, build: bool, dry_run: bool
 
     Unchanged skills are left alone, so it is safe to run again. DIR may also be one skill, or one archive.
     """
-    from skillyard.cli.publishing import Publisher, check_skills
+    from skillyard.client.errors import PublishFailed
 
-    outcomes = check_skills(top, strict=strict)
+    outcomes: list[Outcome] = []
     try:
-        Publisher(client=client, top=top, promote=promote, build=build, strict=strict, dry_run=dry_run).publish(
-            outcomes
-        )
-    except Failure:
+        with progress() as bars, suppress(PublishFailed):
+            bar = bars.add_task("Publishing")
+
+            def advance(latest: Sequence[Outcome]) -> None:
+                outcomes[:] = latest
+                bars.update(bar, total=len(latest), completed=sum(each.status != "valid" for each in latest))
+
+            client.skills.publish(
+                top, promote=promote, build=build, strict=strict, dry_run=dry_run, on_progress=advance
+            )
+    except SkillyardError:
         if done := [outcome for outcome in outcomes if outcome.status != "valid"]:
             _report(done, as_json, dry_run=dry_run)
         raise
@@ -77,17 +89,16 @@ def build_(
 
     --python and --npm replace the version's earlier corrections. It fails if a package cannot be installed.
     """
-    request = {"python": python or None, "npm": npm or None, "rebuild": rebuild}
-    built = client.post(f"/skills/{_find(client, skill)['id']}/versions/{segment(version)}/build", json=request)
+    built = client.skills.build(skill, version, python=python or None, npm=npm or None, rebuild=rebuild)
     if as_json:
         print_json(built)
     else:
         for line in (*building.pins(built), f"{skill}: {building.summary(built)}."):
             say(line)
-        if built["error"]:
-            say(built["error"], fg="red")
-            say(f"The log: skillyard artifacts get {built['log_digest']}")
-    click.get_current_context().exit(bool(built["error"]))
+        if built.error:
+            say(built.error, fg="red")
+            say(f"The log: skillyard artifacts get {built.log_digest}")
+    click.get_current_context().exit(bool(built.error))
 
 
 @command.command()
@@ -96,7 +107,7 @@ def build_(
 @json_option
 def lint(top: Path, strict: bool, as_json: bool) -> None:
     """Check every skill under DIR as a server with the default limits would, and list what each needs."""
-    from skillyard.cli.publishing import check_skills
+    from skillyard.client.packages import check_skills
     from skillyard.skills.settings import SkillSettings
 
     outcomes = check_skills(top, strict=strict, limits=SkillSettings())
@@ -104,9 +115,7 @@ def lint(top: Path, strict: bool, as_json: bool) -> None:
     click.get_current_context().exit(any(outcome.failed for outcome in outcomes))
 
 
-def _report(outcomes: list["Outcome"], as_json: bool, *, dry_run: bool = False) -> None:
-    from msgspec.structs import asdict
-
+def _report(outcomes: list[Outcome], as_json: bool, *, dry_run: bool = False) -> None:
     counts = Counter(outcome.status for outcome in outcomes)
     if as_json:
         print_json({"skills": outcomes, "counts": counts, "dry_run": dry_run})
@@ -120,20 +129,20 @@ def _report(outcomes: list["Outcome"], as_json: bool, *, dry_run: bool = False) 
             say(f"{outcome.name}, version {outcome.version}{' (now the default)' if outcome.promoted else note}")
         for line in (outcome.message or "").splitlines():
             say(f"{'':10}{line}")
-        if outcome.build and outcome.build["status"] != "none":
+        if outcome.build and outcome.build.status != "none":
             say(f"{'':10}{building.summary(outcome.build)}")
-            if outcome.build["error"]:
-                say(f"{'':10}{outcome.build['error']}", fg="red")
+            if outcome.build.error:
+                say(f"{'':10}{outcome.build.error}", fg="red")
         if outcome.status not in ("unchanged", "skipped"):
-            _say_dependencies(asdict(outcome.dependencies), indent=10)
+            _say_dependencies(outcome.dependencies, indent=10)
             for warning in outcome.warnings:
                 say(f"{'':10}warning: {warning.path}: {warning.message}", fg="yellow")
     summary = ", ".join(f"{count} {status}" for status, count in counts.most_common())
     say(f"{summary}.{' This was a dry run: nothing was stored.' if dry_run else ''}")
 
 
-def _say_dependencies(dependencies: Mapping[str, list[str]], *, indent: int = 0) -> None:
-    for kind, entries in dependencies.items():
+def _say_dependencies(dependencies: Dependencies, *, indent: int = 0) -> None:
+    for kind, entries in dependencies.to_dict().items():
         if entries and kind == "unknown":
             say(f"{' ' * indent}unknown, so not installed: {', '.join(entries)}", fg="yellow")
         elif entries:
@@ -147,14 +156,14 @@ def _say_dependencies(dependencies: Mapping[str, list[str]], *, indent: int = 0)
 def list_(client: Client, search: str | None, as_json: bool) -> None:
     """List skills by name, or with --search the best match first."""
     if search and search.strip():
-        skills = list(client.pages("/skills", search=search, order="relevance"))
+        skills = list(client.skills.list(search=search))
     else:
-        skills = sorted(client.pages("/skills", order="asc"), key=lambda skill: skill["name"])
+        skills = sorted(client.skills.list(), key=lambda skill: skill.name)
     if as_json:
         print_json(skills)
     elif skills:
-        columns = ("name", "default_version", "latest_version", "id", "description")
-        print_table(["NAME", "DEFAULT", "LATEST", "ID", "DESCRIPTION"], [[s[key] for key in columns] for s in skills])
+        rows = [[each.name, each.default_version, each.latest_version, each.id, each.description] for each in skills]
+        print_table(["NAME", "DEFAULT", "LATEST", "ID", "DESCRIPTION"], rows)
     else:
         say("No skill matches." if search else "No skills yet. Add some with `skillyard skills publish DIR`.", err=True)
 
@@ -166,32 +175,31 @@ def list_(client: Client, search: str | None, as_json: bool) -> None:
 @with_client
 def show(client: Client, skill: str, version: str, as_json: bool) -> None:
     """Show a skill's versions, and one version's files, dependencies and warnings."""
-    found = _find(client, skill)
-    shown = client.get(f"/skills/{found['id']}/versions/{segment(version)}")
-    versions = list(client.pages(f"/skills/{found['id']}/versions"))
-    files = list(client.pages(f"/skills/{found['id']}/versions/{shown['version']}/files", limit=10_000))
+    found = client.skills.get(skill)
+    shown = client.skills.version(found.id, version)
+    versions, files = list(client.skills.versions(found.id)), list(client.skills.files(found.id, shown.version))
     if as_json:
-        print_json(found | {"version": shown, "versions": versions, "files": files})
+        print_json(found.to_dict() | {"version": shown, "versions": versions, "files": files})
         return
-    say(f"{shown['name']}  {found['id']}\n{shown['description']}\n")
+    say(f"{shown.name}  {found.id}\n{shown.description}\n")
     print_table(
         ["VERSION", "CREATED", "FILES", "SIZE", "DIGEST"],
         [
             [
-                each["version"] + (" (default)" if each["version"] == found["default_version"] else ""),
-                *(when(each["created_at"]), each["file_count"], size(each["bytes"]), each["digest"]),
+                each.version + (" (default)" if each.version == found.default_version else ""),
+                *(when(each.created_at), each.file_count, size(each.bytes), each.digest),
             ]
             for each in versions
         ],
     )
     say()
     print_table(
-        ["SIZE", f"FILES OF VERSION {shown['version']}"],
-        [["link", f"{f['path']} -> {f['target']}"] if f["target"] else [size(f["bytes"]), f["path"]] for f in files],
+        ["SIZE", f"FILES OF VERSION {shown.version}"],
+        [["link", f"{f.path} -> {f.target}"] if f.target else [size(f.bytes), f.path] for f in files],
     )
-    _say_dependencies(shown.get("dependencies", {}))  # A server of release 0.1 gives none.
-    for warning in shown["warnings"]:
-        say(f"warning: {warning['path']}: {warning['message']}", fg="yellow")
+    _say_dependencies(shown.dependencies)
+    for warning in shown.warnings:
+        say(f"warning: {warning.path}: {warning.message}", fg="yellow")
 
 
 @command.command()
@@ -205,27 +213,14 @@ def pull(client: Client, skill: str, target: Path | None, version: str, as_json:
 
     TARGET is a new or empty folder, by default of the skill's name, or a file name that ends in .zip.
     """
-    from skillyard.cli.publishing import CLIENT_LIMITS
-    from skillyard.skills.folders import write_skill
     from skillyard.skills.names import slug
-    from skillyard.skills.package import Part, read_package
 
-    found = client.get(f"/skills/{_find(client, skill)['id']}/versions/{segment(version)}")
-    with client.stream("GET", f"/skills/{found['skill_id']}/versions/{found['version']}/content") as reply:
-        archive = reply.read()
-    package = read_package([Part("skill.zip", archive)], CLIENT_LIMITS)
-    if package.digest != found["digest"]:
-        raise Failure(f"The download's digest is {package.digest}, not {found['digest']}. Nothing was saved.")
-    target = target or Path(slug(found["name"]))
-    if target.suffix == ".zip":
-        with target.open("xb") as file:
-            file.write(archive)
-    else:
-        write_skill(package, target)
+    target = target or Path(slug(client.skills.version(skill, version).name))
+    found = client.skills.pull(skill, target, version=version)
     if as_json:
-        print_json(found | {"path": str(target)})
+        print_json(found.to_dict() | {"path": str(target)})
     else:
-        say(f"Saved {found['name']}, version {found['version']}, to {target}.")
+        say(f"Saved {found.name}, version {found.version}, to {target}.")
 
 
 @command.command()
@@ -239,21 +234,21 @@ def diff(client: Client, skill: str, before: str | None, to: str | None, as_json
 
     TO is the latest unless given, and FROM the one before it. `diff SKILL default` shows what promoting would change.
     """
-    found = client.get(f"/skills/{_find(client, skill)['id']}/diff", **{"from": before, "to": to})
+    found = client.skills.diff(skill, before, to)
     if as_json:
         print_json(found)
         return
-    for change in found["files"]:
-        old, new = change["before"], change["after"]
-        if old and new and old["executable"] != new["executable"]:
-            say(f"{change['path']}: {'now' if new['executable'] else 'no longer'} executable")
-        elif not change["patch"]:
-            reason = " (not text, or too large to show)" if change["patch"] is None else ""
-            say(f"{change['path']}: {change['status']}{reason}")
-        for line in (change["patch"] or "").replace("\r\n", "\\r\n").split("\n")[:-1]:
+    for change in found.files:
+        old, new = change.before, change.after
+        if old and new and old.executable != new.executable:
+            say(f"{change.path}: {'now' if new.executable else 'no longer'} executable")
+        elif not change.patch:
+            reason = " (not text, or too large to show)" if change.patch is None else ""
+            say(f"{change.path}: {change.status}{reason}")
+        for line in (change.patch or "").replace("\r\n", "\\r\n").split("\n")[:-1]:
             say(line, fg=_PATCH_COLOURS.get(line[:1]))
-    if not found["files"]:
-        say(f"Versions {found['from']} and {found['to']} are the same.", err=True)
+    if not found.files:
+        say(f"Versions {found.from_} and {found.to} are the same.", err=True)
 
 
 @command.command()
@@ -263,14 +258,12 @@ def diff(client: Client, skill: str, before: str | None, to: str | None, as_json
 @with_client
 def promote(client: Client, skill: str, version: str, as_json: bool) -> None:
     """Make VERSION the default: the latest unless given. An older one is a rollback."""
-    before = _find(client, skill)
-    after = client.post(f"/skills/{before['id']}", json={"default_version": version})
+    before = client.skills.get(skill)
+    after = client.skills.promote(before.id, version)
     if as_json:
         print_json(after)
     else:
-        say(
-            f"The default of {after['name']} is version {after['default_version']}; it was {before['default_version']}."
-        )
+        say(f"The default of {after.name} is version {after.default_version}; it was {before.default_version}.")
 
 
 @command.command()
@@ -280,20 +273,12 @@ def promote(client: Client, skill: str, version: str, as_json: bool) -> None:
 @with_client
 def delete(client: Client, skill: str, version: str | None, as_json: bool) -> None:
     """Delete a skill with all of its versions. Containers and sessions that use it keep their copy."""
-    found = _find(client, skill)
+    found = client.skills.get(skill)
     if version is not None and not version.strip("."):
         raise click.BadParameter('Give a number or "latest".', param_hint="--version")
-    deleted = client.delete(f"/skills/{found['id']}" + (f"/versions/{segment(version)}" if version else ""))
+    one = client.skills.delete_version(found.id, version) if version else None
+    deleted = one or client.skills.delete(found.id)
     if as_json:
         print_json(deleted)
     else:
-        say(f"Deleted {found['name']}" + (f", version {deleted['version']}." if version else "."))
-
-
-def _find(client: Client, skill: str) -> Any:
-    """A name may hold a slash, or be all dots, and then cannot stand in a URL's path."""
-    if "/" not in skill and skill.strip("."):
-        return client.get(f"/skills/{segment(skill)}")
-    for found in client.get("/skills", name=skill, order="asc", limit=1)["data"]:
-        return found
-    raise Failure(f"There is no skill with the id or name '{skill}'.", status=404)
+        say(f"Deleted {found.name}" + (f", version {one.version}." if one else "."))

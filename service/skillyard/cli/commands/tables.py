@@ -1,14 +1,20 @@
-import json
+from __future__ import annotations
+
+import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from skillyard.cli.client import Client, segment, with_client
-from skillyard.cli.containers import find
+from skillyard.cli.connection import with_client
 from skillyard.cli.output import json_option, plain, print_json, print_table, progress, say, warn
+from skillyard.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from skillyard import Client
+    from skillyard.client.types.tables import Csv, Rows, Table
 
 
 @click.group("tables")
@@ -56,29 +62,27 @@ def import_(client: Client, container: str, files: tuple[Path, ...], as_json: bo
     Whatever the options leave out is detected.
     """
     options["indexes"] = [index.split(",") for index in options["indexes"]]
-    fields = {
-        name: value if isinstance(value, str) else json.dumps(value)
-        for name, value in options.items()
-        if value or value == 0
-    }
+    chosen = {name: value for name, value in options.items() if value or value == 0}
+    tables = client.containers.get(container).tables
     with progress(in_bytes=True) as bars, ExitStack() as stack:
         parts = [
-            (
-                "file",
-                (path.name, stack.enter_context(bars.open(path, "rb", description=plain(f"Importing {path.name}")))),
-            )
+            (path.name, stack.enter_context(bars.open(path, "rb", description=plain(f"Importing {path.name}"))))
             for path in files
         ]
-        imported = client.post(f"{_path(client, container)}/tables", data=fields, files=parts)
+        try:
+            imported = tables.import_(*parts, **chosen)
+        except InvalidRequest as error:
+            error.message = _with_flags(error.message)
+            raise
     if as_json:
         print_json(imported)
         return
-    for table, detected in zip(imported["tables"], imported["detected"], strict=True):
+    for table, detected in zip(imported.tables, imported.detected, strict=True):
         _show(table)
-        facts = [f"{key.replace('_', ' ')} {value!r}" for key, value in detected.items() if value is not None]
+        facts = [f"{key.replace('_', ' ')} {value!r}" for key, value in detected.to_dict().items() if value is not None]
         say(f"read with {', '.join(facts[1:])}\n", dim=True)
-    for notice in imported["warnings"]:
-        warn(notice["message"])
+    for notice in imported.warnings:
+        warn(_with_flags(notice.message))
 
 
 @command.command("list")
@@ -87,7 +91,7 @@ def import_(client: Client, container: str, files: tuple[Path, ...], as_json: bo
 @with_client
 def list_(client: Client, container: str, as_json: bool) -> None:
     """List a container's tables and their columns."""
-    tables = client.get(f"{_path(client, container)}/tables")["tables"]
+    tables = client.containers.get(container).tables.list()
     if as_json:
         print_json(tables)
         return
@@ -105,11 +109,11 @@ def list_(client: Client, container: str, as_json: bool) -> None:
 @with_client
 def drop(client: Client, container: str, name: str, as_json: bool) -> None:
     """Drop a table or a view."""
-    dropped = client.delete(f"{_path(client, container)}/tables/{segment(name)}")
+    dropped = client.containers.get(container).tables.drop(name)
     if as_json:
         print_json(dropped)
     else:
-        say(f"Dropped {dropped['name']}.")
+        say(f"Dropped {dropped.name}.")
 
 
 @command.command()
@@ -126,38 +130,34 @@ def query(
     """Run one read-only SQL statement; `-` reads it from standard input."""
     if as_csv and as_json:
         raise click.UsageError("Choose --csv or --json.")
-    path = f"{_path(client, container)}/query"
-    body = {"sql": sys.stdin.read() if sql == "-" else sql, "params": params or None, "max_rows": max_rows}
+    tables, sql = client.containers.get(container).tables, sys.stdin.read() if sql == "-" else sql
+    found: Csv | Rows
     if as_csv:
-        with client.stream("POST", path, json=body, params={"format": "csv"}) as reply:
-            content, truncated = reply.read(), reply.headers["x-truncated"] == "true"
-            warnings = json.loads(reply.headers.get("x-warnings", "[]"))
-        click.echo(plain(content.decode()) if sys.stdout.isatty() else content, nl=False)
+        found = tables.query_csv(sql, params, max_rows=max_rows)
+        click.echo(plain(found.content.decode()) if sys.stdout.isatty() else found.content, nl=False)
     else:
-        found = client.post(path, json=body)
-        truncated, warnings = found["truncated"], found.get("warnings", [])
+        found = tables.query(sql, params, max_rows=max_rows)
         if as_json:
             print_json(found)
-        elif found["columns"]:
-            print_table(found["columns"], found["rows"])
-    if as_json:
-        return
-    for notice in warnings:
-        warn(notice["message"])
-    if truncated:
+            return
+        if found.columns:
+            print_table(found.columns, found.rows)
+    for notice in found.warnings:
+        warn(_with_flags(notice.message))
+    if found.truncated:
         warn("More rows matched. Narrow the query, or raise --max-rows.")
 
 
-def _show(table: dict[str, Any]) -> None:
-    size = "view" if table["rows"] is None else f"{table['rows']:,} row{'' if table['rows'] == 1 else 's'}"
-    say(f"{table['name']} ({size})" + (f": {table['description']}" if table["description"] else ""), fg="green")
-    rows = [
-        [column.get(key) for key in ("name", "type", "format", "unit", "description")] for column in table["columns"]
-    ]
+def _show(table: Table) -> None:
+    size = "view" if table.rows is None else f"{table.rows:,} row{'' if table.rows == 1 else 's'}"
+    say(f"{table.name} ({size})" + (f": {table.description}" if table.description else ""), fg="green")
+    rows = [[column.name, column.type, column.format, column.unit, column.description] for column in table.columns]
     print_table(["COLUMN", "TYPE", "FORMAT", "UNIT", "DESCRIPTION"], rows)
-    for caution in table["cautions"]:
-        say(f"Caution: {caution}", fg="yellow")
+    for caution in table.cautions:
+        say(f"Caution: {_with_flags(caution)}", fg="yellow")
 
 
-def _path(client: Client, container: str) -> str:
-    return f"/containers/{find(client, container)['id']}"
+def _with_flags(message: str) -> str:
+    """The server names an import's options as the API does, in backticks. This names their flags instead."""
+    flags = {option.name: option.opts[0] for option in import_.params if isinstance(option, click.Option)}
+    return re.sub(r"`(\w+)`", lambda match: flags.get(match[1], match[0]), message)

@@ -56,14 +56,19 @@ class AsyncContainer(AsyncResource):
             max_output_length=max_output_length,
             parallel=parallel or None,
         )
-        if on_stdout or on_stderr:
-            result = await self._follow(request, {"stdout": on_stdout, "stderr": on_stderr})
-        else:
-            result = await self._http.post(ExecResult, f"{self._path}/exec", request)
+        result = await self.exec_request(request, on_stdout=on_stdout, on_stderr=on_stderr)
         still_running = result.exit_code is None and result.status == "yielded"
         if check and result.exit_code != 0 and not still_running:
             raise CommandFailed(result)
         return result
+
+    async def exec_request(
+        self, request: Json, *, on_stdout: OnText | None = None, on_stderr: OnText | None = None
+    ) -> ExecResult:
+        """Send a request of the exec route as it is."""
+        if on_stdout or on_stderr:
+            return await self._follow(request, {"stdout": on_stdout, "stderr": on_stderr})
+        return await self._http.post(ExecResult, f"{self._path}/exec", request)
 
     async def load_skills(self, skills: SkillList, *, context_budget: int | None = None) -> Loaded:
         """Replace the attached skills, and get the catalogue to show to a model."""

@@ -57,14 +57,19 @@ class Container(Resource):
             max_output_length=max_output_length,
             parallel=parallel or None,
         )
-        if on_stdout or on_stderr:
-            result = self._follow(request, {"stdout": on_stdout, "stderr": on_stderr})
-        else:
-            result = self._http.post(ExecResult, f"{self._path}/exec", request)
+        result = self.exec_request(request, on_stdout=on_stdout, on_stderr=on_stderr)
         still_running = result.exit_code is None and result.status == "yielded"
         if check and result.exit_code != 0 and not still_running:
             raise CommandFailed(result)
         return result
+
+    def exec_request(
+        self, request: Json, *, on_stdout: OnText | None = None, on_stderr: OnText | None = None
+    ) -> ExecResult:
+        """Send a request of the exec route as it is."""
+        if on_stdout or on_stderr:
+            return self._follow(request, {"stdout": on_stdout, "stderr": on_stderr})
+        return self._http.post(ExecResult, f"{self._path}/exec", request)
 
     def load_skills(self, skills: SkillList, *, context_budget: int | None = None) -> Loaded:
         """Replace the attached skills, and get the catalogue to show to a model."""
