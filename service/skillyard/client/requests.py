@@ -25,24 +25,20 @@ def network_policy(domains: Sequence[str], secrets: Sequence[Json] = ()) -> Json
     return {"type": "allowlist", "allowed_domains": allowed, "domain_secrets": secrets} if allowed else None
 
 
-def shell_tool(
-    *,
-    container_id: str | None = None,
-    skills: SkillList,
-    image: str | None,
-    policy: Json | None,
-    file_ids: Sequence[str],
-) -> Json:
-    """The hosted shell. Without a `container_id`, it is in the history's container or else a new one."""
+def shell_tool(*, skills: SkillList, image: str | None, policy: Json | None, file_ids: Sequence[str]) -> Json:
+    """The hosted shell, in the history's container or else a new one."""
     environment = given(
         type="container_auto",
-        container_id=container_id,
         skills=skill_references(skills) or None,
         image=image,
         network_policy=policy,
         file_ids=file_ids,
     )
     return {"type": "shell", "environment": environment}
+
+
+def shell_tool_in(container_id: str) -> Json:
+    return {"type": "shell", "environment": {"type": "container_reference", "container_id": container_id}}
 
 
 def as_digest(text: str) -> str:

@@ -7,10 +7,11 @@ from skillyard.client.aio.files import AsyncFiles
 from skillyard.client.aio.transport import AsyncResource, notify
 from skillyard.client.disk import Paths
 from skillyard.client.errors import ConnectionFailed, RunFailed
-from skillyard.client.requests import SkillList, network_policy, shell_tool
+from skillyard.client.requests import SkillList, network_policy, shell_tool, shell_tool_in
 from skillyard.client.types.base import Deleted, Json
 from skillyard.client.types.responses import Response
 from skillyard.client.wire import given, route
+from skillyard.errors import InvalidRequest
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -50,16 +51,17 @@ class AsyncResponses(AsyncResource):
             if event["type"] == "response.output_text.delta":
                 await notify(on_text, event["delta"])
 
+        if container and (skills or files or image or allow_domains or secrets):
+            message = "A run uses a `container` as it is. Give skills, files, an image and a network to the container."
+            raise InvalidRequest(message, code="conflicting_fields")
         if store is None and (previous or background):
             store = True
         async with AsyncFiles(self._http).for_run(files, keep=bool(store)) as file_ids:
-            shell = shell_tool(
-                container_id=container.id if isinstance(container, AsyncContainer) else container,
-                skills=skills,
-                image=image,
-                policy=network_policy(allow_domains, secrets),
-                file_ids=file_ids,
-            )
+            if container:
+                shell = shell_tool_in(container if isinstance(container, str) else container.id)
+            else:
+                policy = network_policy(allow_domains, secrets)
+                shell = shell_tool(skills=skills, image=image, policy=policy, file_ids=file_ids)
             request = given(
                 model=model,
                 instructions=instructions,

@@ -5,13 +5,14 @@ from typing import Any
 
 from skillyard.client.disk import Paths
 from skillyard.client.errors import ConnectionFailed, RunFailed
-from skillyard.client.requests import SkillList, network_policy, shell_tool
+from skillyard.client.requests import SkillList, network_policy, shell_tool, shell_tool_in
 from skillyard.client.sync.containers import Container
 from skillyard.client.sync.files import Files
 from skillyard.client.sync.transport import Resource, notify
 from skillyard.client.types.base import Deleted, Json
 from skillyard.client.types.responses import Response
 from skillyard.client.wire import given, route
+from skillyard.errors import InvalidRequest
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -51,16 +52,17 @@ class Responses(Resource):
             if event["type"] == "response.output_text.delta":
                 notify(on_text, event["delta"])
 
+        if container and (skills or files or image or allow_domains or secrets):
+            message = "A run uses a `container` as it is. Give skills, files, an image and a network to the container."
+            raise InvalidRequest(message, code="conflicting_fields")
         if store is None and (previous or background):
             store = True
         with Files(self._http).for_run(files, keep=bool(store)) as file_ids:
-            shell = shell_tool(
-                container_id=container.id if isinstance(container, Container) else container,
-                skills=skills,
-                image=image,
-                policy=network_policy(allow_domains, secrets),
-                file_ids=file_ids,
-            )
+            if container:
+                shell = shell_tool_in(container if isinstance(container, str) else container.id)
+            else:
+                policy = network_policy(allow_domains, secrets)
+                shell = shell_tool(skills=skills, image=image, policy=policy, file_ids=file_ids)
             request = given(
                 model=model,
                 instructions=instructions,
