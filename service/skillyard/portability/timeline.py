@@ -140,6 +140,9 @@ def _show(event: Event, body: events.Body | None, calls: _Calls) -> Iterator[_Co
         case events.ToolCalled() if cell := cell_of(body):
             calls.names[body.call.call_id] = _short(cell.code)
             yield _Content("call", "Python", [Block("output", cell.code)])
+        case events.ToolCalled(item=items.McpApprovalRequest() as request):
+            calls.names[body.call.call_id] = _short(body.call.name)
+            yield from _show_item(request)
         case events.ToolCalled():
             name = " ".join(body.item.action.commands) if isinstance(body.item, items.ShellCall) else body.call.name
             calls.names[body.call.call_id] = _short(name)
@@ -158,6 +161,8 @@ def _show(event: Event, body: events.Body | None, calls: _Calls) -> Iterator[_Co
             yield _Content("files", "Written by jobs", artifacts=body.artifacts)
         case WebSearched() | PageOpened():
             yield _web(body)
+        case events.McpCalled():
+            yield _Content("note", f"Sent to the MCP server {body.server_label}, at {body.server}: {body.name}")
         case AgentSpawned():
             setting = Block("output", f"model: {body.model}\ntools: {', '.join(body.tools)}")
             yield _Content("agent", f"Spawned by {body.parent}", [setting, Block("prose", body.task, "task")])
@@ -196,6 +201,19 @@ def _show_item(item: items.Item) -> Iterator[_Content]:
         case items.ToolSearchOutput() | items.AdditionalTools():
             names = "\n".join(member.function for member in members(item.tools))
             yield _Content("note", "Tools loaded", [Block("output", names or "None.")])
+        case items.McpListTools():
+            names = item.error or "\n".join(tool.name for tool in item.tools) or "None."
+            title = f"Tools of the MCP server {item.server_label}"
+            yield _Content("failure" if item.error else "note", title, [Block("output", names)])
+        case items.McpApprovalRequest():
+            title = f"Call of {function_name(item.server_label, item.name)}, which needs approval"
+            yield _Content("call", title, [Block("json", item.arguments, item.id)])
+        case items.McpApprovalResponse():
+            title = f"{'Approved' if item.approve else 'Denied'}: {item.approval_request_id}"
+            yield _Content("note", title, [Block("prose", item.reason)] if item.reason else [])
+        case items.McpCall():
+            for one in plain(item):
+                yield from _show_item(one)
         case items.CustomOutput() | items.PatchOutput():
             yield from _show_item(plain(item)[0])
         case items.FunctionOutput():

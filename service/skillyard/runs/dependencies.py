@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from skillyard.files.files import Files
 from skillyard.models.routing import Models
+from skillyard.projects.cipher import Cipher
 from skillyard.runs.settings import RunSettings
 from skillyard.sessions.sessions import Sessions
 from skillyard.skills.registry import Skills
@@ -31,6 +32,7 @@ class Dependencies(Struct, frozen=True, kw_only=True):
     workspaces: Workspaces
     tables: Tables
     egress: EgressRules
+    cipher: Cipher
     models: Models
     sessions: Sessions
 

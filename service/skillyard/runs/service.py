@@ -21,6 +21,7 @@ from skillyard.runs.scheduler.scheduler import Scheduler
 from skillyard.runs.scheduler.task import RunTask
 from skillyard.runs.store.leases import RunLease, RunLeases
 from skillyard.runs.stored import StoredResponses
+from skillyard.runs.tools.mcp.endpoint import encrypt_servers
 from skillyard.runs.wire.feed import Frame
 from skillyard.runs.wire.output import as_stream
 from skillyard.runs.wire.request import CompactionTrigger, CompactRequest, ContextManagement, ResponseRequest
@@ -125,7 +126,9 @@ class Runs:
 
     async def _start(self, caller: Caller, request: ResponseRequest, attempt: Attempt) -> RunTask | Response:
         preparation = Preparation(self._runners, caller, request)
-        lease = RunLease(id=new_id("resp"), project=caller.project, epoch=1, background=request.background)
+        id = new_id("resp")
+        credentials = encrypt_servers(request.mcp_servers, self.deps.cipher, id) if request.background else None
+        lease = RunLease(id=id, project=caller.project, epoch=1, background=request.background, credentials=credentials)
         while (admitted := await self.leases.admit(lease, attempt)) is not lease:
             if first := await self._first_result(admitted, request):
                 return first

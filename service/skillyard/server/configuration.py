@@ -21,6 +21,7 @@ from skillyard.portability.settings import ArchiveSettings
 from skillyard.projects.secret_settings import SecretSettings
 from skillyard.projects.settings import ProjectSettings
 from skillyard.runs.settings import RunSettings
+from skillyard.runs.tools.mcp.settings import McpSettings
 from skillyard.runs.tools.search.settings import SearchSettings
 from skillyard.runs.tools.subagents.settings import SubagentSettings
 from skillyard.server.runtime_settings import RuntimeSettings
@@ -52,6 +53,7 @@ SECTIONS: tuple[type[Struct], ...] = (
     RunSettings,
     SubagentSettings,
     SearchSettings,
+    McpSettings,
     ArchiveSettings,
     SkillSettings,
     BuildSettings,

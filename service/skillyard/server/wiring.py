@@ -109,6 +109,7 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
         workspaces=workspaces,
         tables=tables,
         egress=network.rules,
+        cipher=cipher,
         models=models,
         sessions=sessions,
     )

@@ -345,6 +345,28 @@ class PageOpened(Body, frozen=True, kw_only=True):
     error: str | None = None
 
 
+class McpCalled(Body, frozen=True, kw_only=True):
+    """Committed before a call is sent to an MCP server, so that no other process sends it again."""
+
+    kind = "mcp.called"
+    call_id: str
+    item_id: str
+    server_label: str
+    server: str
+    """Its scheme and host."""
+    name: str
+
+
+class McpReturned(Body, frozen=True, kw_only=True):
+    """`result` is the server's whole result, if one came. The next `tool.returned` has what was shown."""
+
+    kind = "mcp.returned"
+    call_id: str
+    hops: tuple[Decision, ...] = ()
+    result: dict[str, Any] | None = None
+    duration_ms: int
+
+
 AgentEnding = Literal["completed", "incomplete", "failed", "interrupted"]
 PostPurpose = Literal["task", "message", "result"]
 
@@ -387,7 +409,7 @@ KINDS: dict[str, type[Body]] = {
         *(Replayed, Configured, Input, Output, Note, Compacted, ImagesDropped),
         *(ModelCalled, ModelReplied, ModelFailed, ToolCalled, ToolReturned),
         *(WorkspaceOpened, ShellRan, WorkspaceClosed),
-        *(WebSearched, PageOpened),
+        *(WebSearched, PageOpened, McpCalled, McpReturned),
         *(AgentSpawned, AgentPosted, AgentStopped),
     )
 }

@@ -319,6 +319,62 @@ class CodeInterpreterCall(BaseItem, frozen=True, kw_only=True, tag="code_interpr
         return [output.logs for output in self.outputs or () if isinstance(output, CodeLogs)]
 
 
+class McpListedTool(Struct, frozen=True, kw_only=True):
+    name: str
+    description: str | None = None
+    input_schema: dict[str, Any]
+    annotations: dict[str, Any] | None = None
+
+    @property
+    def read_only(self) -> bool:
+        """By its server's own account."""
+        return (self.annotations or {}).get("readOnlyHint") is True
+
+
+class McpListTools(BaseItem, frozen=True, kw_only=True, tag="mcp_list_tools"):
+    server_label: str
+    tools: list[McpListedTool] = []
+    error: str | None = None
+
+
+class McpProtocolError(Struct, frozen=True, tag="mcp_protocol_error"):
+    code: int
+    message: str
+
+
+class McpHttpError(Struct, frozen=True, tag="http_error"):
+    code: int
+    message: str
+
+
+class McpToolError(Struct, frozen=True, tag="mcp_tool_execution_error"):
+    content: Any
+
+
+class McpCall(BaseItem, frozen=True, kw_only=True, tag="mcp_call"):
+    """Older clients and servers write an `error` as a string."""
+
+    server_label: str
+    name: str
+    arguments: str
+    approval_request_id: str | None = None
+    output: str | None = None
+    error: McpProtocolError | McpHttpError | McpToolError | str | None = None
+    status: Literal["in_progress", "calling", "completed", "incomplete", "failed"] = "completed"
+
+
+class McpApprovalRequest(BaseItem, frozen=True, kw_only=True, tag="mcp_approval_request"):
+    server_label: str
+    name: str
+    arguments: str
+
+
+class McpApprovalResponse(BaseItem, frozen=True, kw_only=True, tag="mcp_approval_response"):
+    approval_request_id: str
+    approve: bool
+    reason: str | None = None
+
+
 AgentAction = Literal["spawn_agent", "interrupt_agent", "list_agents", "send_message", "followup_task", "wait_agent"]
 
 
@@ -345,9 +401,9 @@ PlainItem = Message | Reasoning | FunctionCall | FunctionOutput
 
 ClientItem = CustomCall | CustomOutput | PatchCall | PatchOutput | ToolSearchCall | ToolSearchOutput | AdditionalTools
 MultiAgentItem = MultiAgentCall | MultiAgentOutput | AgentMessage
-Item = (
-    PlainItem | ShellCall | ShellOutput | Compaction | CodeInterpreterCall | WebSearchCall | MultiAgentItem | ClientItem
-)
+McpItem = McpListTools | McpCall | McpApprovalRequest | McpApprovalResponse
+HostedItem = CodeInterpreterCall | WebSearchCall | MultiAgentItem | McpItem
+Item = PlainItem | ShellCall | ShellOutput | Compaction | HostedItem | ClientItem
 
 CallOutput = FunctionOutput | ShellOutput | CustomOutput | PatchOutput | ToolSearchOutput
 """The items with which a client can answer a call."""

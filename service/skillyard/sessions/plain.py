@@ -42,6 +42,19 @@ def plain(item: Item) -> list[PlainItem]:
             return _call_and_result(item, PYTHON, {"code": item.code or ""}, code_text(item))
         case items.WebSearchCall():
             return _search(item)
+        case items.McpListTools() | items.McpApprovalResponse(approve=True):
+            return []
+        case items.McpApprovalRequest():
+            return [_mcp_call(item, approval_call_id(item.id))]
+        case items.McpApprovalResponse():
+            text = f"The user did not approve this call, so it was not run. {item.reason or ''}".rstrip()
+            return [
+                FunctionOutput(call_id=approval_call_id(item.approval_request_id), output=text, status="incomplete")
+            ]
+        case items.McpCall(approval_request_id=str(request_id)):
+            return [_mcp_result(item, approval_call_id(request_id))]
+        case items.McpCall():
+            return [_mcp_call(item, call_id := _call_id(item, "mcp")), _mcp_result(item, call_id)]
         case items.MultiAgentCall():
             return [FunctionCall(id=item.id, call_id=item.call_id, name=item.action, arguments=item.arguments)]
         case items.MultiAgentOutput():
@@ -106,6 +119,32 @@ def search_text(item: items.WebSearchCall) -> str:
     if item.results is None:
         return "The results of this call were not kept."
     return "\n\n".join(map(_passage, item.results)) or "No results."
+
+
+def mcp_text(item: items.McpCall) -> str:
+    match item.error:
+        case None:
+            return item.output or "[No output.]"
+        case items.McpToolError(content=[{"type": "text", "text": str(text)}]) | str(text):
+            return f"Error: {text}"
+        case items.McpToolError(content=content):
+            return f"Error: {msgspec.json.encode(content).decode()}"
+        case error:
+            return f"Error: {error.message}"
+
+
+def approval_call_id(request_id: str) -> str:
+    return f"mcpr_{hashlib.sha256(request_id.encode()).hexdigest()[:24]}"
+
+
+def _mcp_call(item: items.McpCall | items.McpApprovalRequest, call_id: str) -> FunctionCall:
+    name = function_name(item.server_label, item.name)
+    return FunctionCall(id=item.id, call_id=call_id, name=name, arguments=item.arguments)
+
+
+def _mcp_result(item: items.McpCall, call_id: str) -> FunctionOutput:
+    succeeded = item.status == "completed" and item.error is None
+    return FunctionOutput(call_id=call_id, output=mcp_text(item), status="completed" if succeeded else "incomplete")
 
 
 def _call(item: Item, call_id: str, name: str, arguments: object) -> FunctionCall:

@@ -19,7 +19,7 @@ from skillyard.runs.loop.tool import HostedTool, Invocation, Result, Tool, Tools
 from skillyard.runs.wire.output import Slot
 from skillyard.sessions import events
 from skillyard.sessions.events import ROOT, Reason
-from skillyard.sessions.items import FunctionCall, Message, belongs_to
+from skillyard.sessions.items import FunctionCall, McpApprovalRequest, Message, belongs_to
 
 _MAX_INVALID_STEPS = 8
 _MAX_MALFORMED_REPLIES = 3
@@ -83,15 +83,17 @@ class Agent:
         """Returns the limit that stopped it, if one did. With `resume`, it first acts on the last reply in the log."""
         self._configure(self.configured)
         last = self._last_reply() if resume else None
+        approved = list(self._run.approved_calls().values()) if self._is_root else []
         if resume and self._is_root:
-            waiting = [called.call for called in last.unanswered] if last else []
+            waiting = [called.call for called in last.unanswered] if last else approved
             for slot in self._run.take_unfinished(lambda slot: not any(belongs_to(slot.item, one) for one in waiting)):
                 abandon(self._me, slot)
-        choice, invalid_steps = self._first_choice, 0
+        await self._execute([events.ToolCalled(call=call) for call in approved])
+        choice, invalid_steps = "auto" if approved and self._first_choice != "none" else self._first_choice, 0
         while True:
             drafted = False
             if last:
-                hosted = [called for called in last.unanswered if self._tools.find_hosted(called.call.name)]
+                hosted = [called for called in last.unanswered if self._is_ours_to_run(called)]
                 await self._execute(hosted)
                 if self._run.ends_with(last.stop) or (last.stop != "end" and not last.called):
                     return _REASONS[last.stop]
@@ -122,6 +124,9 @@ class Agent:
                 self._configure(self.configured)
                 await self._step(choice, draft=bool(self._format))
             last = self._last_reply()
+
+    def _is_ours_to_run(self, called: events.ToolCalled) -> bool:
+        return bool(self._tools.find_hosted(called.call.name)) and not isinstance(called.item, McpApprovalRequest)
 
     def _configure(self, configured: events.Configured) -> None:
         if self._me.context.configured != configured:

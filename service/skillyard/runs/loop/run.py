@@ -17,8 +17,9 @@ from skillyard.runs.settings import RunSettings
 from skillyard.runs.wire.output import Output, Slot
 from skillyard.runs.wire.request import ResponseRequest
 from skillyard.runs.wire.response import Response, Retention, render
-from skillyard.sessions import events
+from skillyard.sessions import approvals, events
 from skillyard.sessions.events import ROOT, Body, Fact, Reason
+from skillyard.sessions.items import FunctionCall
 
 
 class Suspended(Exception):
@@ -69,6 +70,11 @@ class Run:
     @property
     def stored(self) -> bool:
         return self.recorder.session_id is not None
+
+    def approved_calls(self) -> dict[str, FunctionCall]:
+        """The calls that the caller has just approved and that have no result yet, by the ids of their requests."""
+        bodies = [fact.body for fact in (*self.past, *self.recorder.facts)]
+        return approvals.approved_calls(bodies, self.history.agents[ROOT])
 
     # The log and the response
 

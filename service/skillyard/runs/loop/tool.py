@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -89,6 +89,13 @@ class HostedTool(Tool):
 
         Put on `run.stack` what must be released even if the run is only suspended.
         """
+
+    def for_subagent(self) -> Self:
+        """What a subagent inherits. Asked after `open`."""
+        return self
+
+    async def before_work(self, agent: AgentContext) -> None:
+        """Called with the root agent once the response has begun, or is resumed. An error fails the response."""
 
     @abstractmethod
     async def execute(self, invocation: Invocation) -> Result:

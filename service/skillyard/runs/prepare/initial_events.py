@@ -12,6 +12,7 @@ from skillyard.runs.prepare.inputs import agent_of
 from skillyard.runs.tools.container import Provisioned
 from skillyard.runs.tools.container_tool import note_map
 from skillyard.runs.tools.shell import local_catalogue
+from skillyard.runs.wire.mcp_options import McpTool
 from skillyard.runs.wire.tool_options import CodeInterpreterTool, RequestTool, ShellTool
 from skillyard.sessions import events
 from skillyard.sessions.context import CATALOGUE, is_system
@@ -50,9 +51,8 @@ def record_initial_events(
 
 
 def _started(run: Run, provisioned: Provisioned | None) -> events.ResponseStarted:
-    """A reference takes the place of the container's description, and so of its secrets and inline skills."""
     request = run.request
-    tools = [_in_container(one, provisioned.opened.container_id) if provisioned else one for one in request.tools]
+    tools = [_as_logged(tool, provisioned) for tool in request.tools]
     logged = replace(request, input=request.input[-1:] if request.only_compacts else [], instructions=None, tools=tools)
     return events.ResponseStarted(
         response_id=run.id,
@@ -63,11 +63,14 @@ def _started(run: Run, provisioned: Provisioned | None) -> events.ResponseStarte
     )
 
 
-def _in_container(tool: RequestTool, container_id: str) -> RequestTool:
-    if isinstance(tool, ShellTool):
-        return replace(tool, environment=InContainer(container_id))
-    if isinstance(tool, CodeInterpreterTool):
-        return replace(tool, container=container_id)
+def _as_logged(tool: RequestTool, provisioned: Provisioned | None) -> RequestTool:
+    """A reference takes the place of the container's description, and so of its secrets and inline skills."""
+    if provisioned and isinstance(tool, ShellTool):
+        return replace(tool, environment=InContainer(provisioned.opened.container_id))
+    if provisioned and isinstance(tool, CodeInterpreterTool):
+        return replace(tool, container=provisioned.opened.container_id)
+    if isinstance(tool, McpTool):
+        return tool.without_credentials()
     return tool
 
 

@@ -11,6 +11,7 @@ from skillyard.paging import PageRequest
 from skillyard.runs.prepare.attachments import Attachments, without_bytes
 from skillyard.runs.wire.request import CompactionTrigger, InputItem, ItemReference
 from skillyard.sessions import events
+from skillyard.sessions.approvals import ApprovalRequests
 from skillyard.sessions.context import is_note
 from skillyard.sessions.events import ROOT, Fact
 from skillyard.sessions.items import (
@@ -26,6 +27,10 @@ from skillyard.sessions.items import (
     InputImage,
     InputText,
     Item,
+    McpApprovalRequest,
+    McpApprovalResponse,
+    McpCall,
+    McpListTools,
     Message,
     Part,
     PatchCall,
@@ -60,6 +65,10 @@ _PREFIXES = {
     ToolSearchCall: "tsc",
     ToolSearchOutput: "tso",
     AdditionalTools: "at",
+    McpListTools: "mcpl",
+    McpCall: "mcp",
+    McpApprovalRequest: "mcpr",
+    McpApprovalResponse: "mcpa",
 }
 
 
@@ -74,6 +83,7 @@ class InputReader:
         self._sessions = sessions
         self.attachments = attachments
         self._taken = {item.id for fact in past if (item := events.item_of(fact.body))}
+        self._approvals = ApprovalRequests(fact.body for fact in past)
         self._stored_items: dict[str, Item] = {}
 
     async def read(self, given: str | Sequence[InputItem]) -> list[events.Input]:
@@ -139,7 +149,8 @@ class InputReader:
         if isinstance(item, Compaction):
             read_summary(replace(item, id=given.id))
             return events.Input(item=item)
-        seen = plain(given if isinstance(given, Message) and is_note(given) else item)
+        known_by_id = isinstance(given, McpApprovalRequest) or (isinstance(given, Message) and is_note(given))
+        seen = self._approvals.read(given if known_by_id else item)
         if isinstance(item, Message) and not all(isinstance(part, InputText) for part in item.content):
             item, seen = await self._message(item, old)
         elif isinstance(item, FunctionOutput | CustomOutput) and isinstance(item.output, list):
@@ -171,4 +182,6 @@ def _files_in(item: Item) -> list[InputFile]:
 
 
 def _is_from_model(item: Item) -> bool:
-    return item.role == "assistant" if isinstance(item, Message) else not isinstance(item, CallOutput | AdditionalTools)
+    if isinstance(item, Message):
+        return item.role == "assistant"
+    return not isinstance(item, CallOutput | AdditionalTools | McpApprovalResponse)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from skillyard.runs.dependencies import Dependencies
 from skillyard.runs.loop.agent import Agent
+from skillyard.runs.loop.context import AgentContext
 from skillyard.runs.loop.recorder import Recorder
 from skillyard.runs.loop.run import Run
 from skillyard.runs.loop.tool import HostedTool, Tool, Toolset
@@ -64,6 +65,8 @@ class Runner:
     async def answer(self, *, resume: bool = False) -> Reason | None:
         """Do the run's work. Returns the limit that stopped it, if one did."""
         if not self.run.request.only_compacts:
+            for tool in Toolset(self.tools).hosted:
+                await tool.before_work(AgentContext(self.run, ROOT))
             return await self.root_agent().work(resume=resume)
         if not any(isinstance(body, events.Compacted) for body in self.run.recorder.bodies):
             await self.root_agent().compact()

@@ -15,6 +15,8 @@ from skillyard.sessions.items import (
     CustomCall,
     FunctionCall,
     Item,
+    McpCall,
+    McpListTools,
     Message,
     OutputText,
     PatchCall,
@@ -54,6 +56,12 @@ class Slot:
             self.emit("response.code_interpreter_call_code.delta", delta=self.item.code or "")
             self.emit("response.code_interpreter_call_code.done", code=self.item.code or "")
             self.emit("response.code_interpreter_call.interpreting")
+        elif isinstance(self.item, McpListTools):
+            self.emit("response.mcp_list_tools.in_progress")
+        elif isinstance(self.item, McpCall):
+            self.emit("response.mcp_call.in_progress")
+            self.emit("response.mcp_call_arguments.delta", delta=self.item.arguments)
+            self.emit("response.mcp_call_arguments.done", arguments=self.item.arguments)
 
     def write(self, text: str) -> None:
         """More of a message or of reasoning. Reasoning that was opened with a summary is written there too."""
@@ -124,6 +132,10 @@ class Slot:
                     self.emit("response.shell_call_output_content.done", command_index=at, output=[result])
             case CodeInterpreterCall(status="completed"):
                 self.emit("response.code_interpreter_call.completed")
+            case McpListTools():
+                self.emit("response.mcp_list_tools.failed" if item.error else "response.mcp_list_tools.completed")
+            case McpCall():
+                self.emit("response.mcp_call.completed" if item.status == "completed" else "response.mcp_call.failed")
 
     def _emit(self, type: str, /, **fields: Any) -> None:
         if self._feed:
@@ -208,4 +220,8 @@ def _without_content(item: Item) -> Item:
             return replace(item, output=[], status="in_progress")
         case CodeInterpreterCall():
             return replace(item, code="", outputs=[], status="in_progress")
+        case McpListTools():
+            return replace(item, tools=[], error=None)
+        case McpCall():
+            return replace(item, arguments="", output=None, error=None, status="in_progress")
     return item

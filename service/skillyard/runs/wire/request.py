@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from skillyard.errors import InvalidRequest
 from skillyard.models.prompt import Options, OutputFormat
 from skillyard.notices import no_effect
+from skillyard.runs.wire.mcp_options import McpTool
 from skillyard.runs.wire.tool_options import (
     AutoContainer,
     LocalEnvironment,
@@ -20,6 +21,8 @@ from skillyard.runs.wire.tool_options import (
 )
 from skillyard.sessions.client_tools import ClientTool, CustomTool, FunctionTool, NamespaceTool, Strict
 from skillyard.sessions.items import AdditionalTools, InContainer, Item, ToolSearchOutput
+
+_MAX_MCP_SERVERS = 16
 
 Metadata = Annotated[
     dict[Annotated[str, Meta(max_length=64)], Annotated[str, Meta(max_length=512)]], Meta(max_length=16)
@@ -150,6 +153,10 @@ class ResponseRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, for
         return [tool for tool in self.tools if isinstance(tool, ClientTool)]
 
     @property
+    def mcp_servers(self) -> list[McpTool]:
+        return [tool for tool in self.tools if isinstance(tool, McpTool)]
+
+    @property
     def wants_summary(self) -> bool:
         return bool(self.reasoning and self.reasoning.summary)
 
@@ -208,9 +215,16 @@ class ResponseRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, for
         return bool(needs or self.previous_response_id or (default and not self.parent_event))
 
     def __post_init__(self) -> None:
-        hosted = [tool.__struct_config__.tag for tool in self.tools if not isinstance(tool, ClientTool)]
+        hosted = [tool.__struct_config__.tag for tool in self.tools if not isinstance(tool, ClientTool | McpTool)]
         if len(set(hosted)) < len(hosted):
             raise InvalidRequest("`tools` can hold each built-in tool only once.", code="duplicate_tool", param="tools")
+        labels = [server.server_label for server in self.mcp_servers]
+        if len(set(labels)) < len(labels):
+            raise InvalidRequest("Two MCP servers have the same `server_label`.", code="duplicate_tool", param="tools")
+        if len(labels) > _MAX_MCP_SERVERS:
+            raise InvalidRequest(
+                f"`tools` can hold up to {_MAX_MCP_SERVERS} MCP servers.", code="invalid_value", param="tools"
+            )
         searches = any(isinstance(tool, ToolSearchTool) for tool in self.tools)
         for path, tool in _callable(self.tools, "tools"):
             if tool.defer_loading and not searches:

@@ -7,7 +7,8 @@ from msgspec import Meta
 
 from skillyard.errors import InvalidRequest
 from skillyard.notices import no_effect
-from skillyard.sessions.client_tools import ClientTool, Strict
+from skillyard.runs.wire.mcp_options import McpTool
+from skillyard.sessions.client_tools import ClientTool, Strict, function_name
 from skillyard.sessions.items import InContainer
 from skillyard.skills.references import SkillRequests
 from skillyard.workspaces.network.policy import NetworkPolicy
@@ -87,7 +88,7 @@ class ToolSearchTool(Strict, frozen=True, kw_only=True, tag="tool_search"):
             )
 
 
-RequestTool = ClientTool | ShellTool | CodeInterpreterTool | WebSearchTool | ApplyPatchTool | ToolSearchTool
+RequestTool = ClientTool | ShellTool | CodeInterpreterTool | WebSearchTool | ApplyPatchTool | ToolSearchTool | McpTool
 
 
 def canonical_type(name: str) -> str:
@@ -119,6 +120,15 @@ class SearchChoice(Strict, frozen=True, tag="web_search_preview"):
     """The SDK's types know the search tool only by this older name, in a choice."""
 
 
+class McpChoice(Strict, frozen=True, kw_only=True, tag="mcp"):
+    server_label: str
+    name: str | None = None
+
+    @property
+    def function(self) -> str | None:
+        return None if self.name is None else function_name(self.server_label, self.name)
+
+
 class AllowedTools(Strict, frozen=True, kw_only=True, tag="allowed_tools"):
     mode: Literal["auto", "required"] = "auto"
     tools: list[dict[str, Any]]
@@ -132,6 +142,7 @@ RequestChoice = (
     | ShellChoice
     | CodeInterpreterChoice
     | SearchChoice
+    | McpChoice
     | AllowedTools
 )
 

@@ -14,13 +14,13 @@ from skillyard.runs.tools.shell_functions.base import Contents, Reader, ShellFun
 from skillyard.runs.tools.shell_functions.programs import view_file
 from skillyard.sessions.context import by_model, images_of
 from skillyard.sessions.items import FunctionCall, FunctionOutput, InputImage, PlainItem, ShellAction
+from skillyard.text import media_type
 from skillyard.workspaces.calls import CommandOutput
 from skillyard.workspaces.operations.inspect import ReadFile
 from skillyard.workspaces.workspace import Workspace
 
 _MAX_IMAGES = 8
 _RENDERED = re.compile(rf"^Rendered as ({view_file.FOLDER}/view-[0-9a-f]+\.(?:png|jpg))$", re.MULTILINE)
-_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 
 
 class _Arguments(Struct, frozen=True):
@@ -70,11 +70,10 @@ async def rendered_by(
     paths = list(dict.fromkeys(path for stdout in printed for path in _RENDERED.findall(stdout)))
     if paths and not reader.sees:
         return Rendered([], ["You cannot see images, so none is shown."])
-    most, rendered = _most_images(reader), Rendered([], [])
+    most, rendered = most_images(reader), Rendered([], [])
     for path in paths[:most]:
         content = await workspace.perform(ReadFile(path, min(reader.image_limits.max_bytes, view_file.DEFAULT_BYTES)))
-        kind = next((kind for start, kind in _SIGNATURES.items() if content and content.startswith(start)), None)
-        if content and kind:
+        if content and (kind := media_type(content)) in ("image/png", "image/jpeg"):
             rendered.images.append(InputImage(image_url=f"data:{kind};base64,{b64encode(content).decode()}"))
         else:
             rendered.notes.append(f"{path} is gone or too large, so it is not shown. Call view again.")
@@ -88,7 +87,7 @@ def stale_images(items: Sequence[PlainItem], reader: Reader, functions: Containe
 
     Half go at once, since each change to the context costs the upstream's prompt cache.
     """
-    most = _most_images(reader)
+    most = most_images(reader)
     shown = [(at, item) for at, item in enumerate(items) if isinstance(item, FunctionOutput) and images_of(item)]
     if not shown:
         return []
@@ -106,7 +105,7 @@ def stale_images(items: Sequence[PlainItem], reader: Reader, functions: Containe
     return stale
 
 
-def _most_images(reader: Reader) -> int:
+def most_images(reader: Reader) -> int:
     """In the context at once: as many as fill a quarter of the window."""
     return max(
         min(reader.window // 4 // tokens.PER_IMAGE, reader.image_limits.max_count or _MAX_IMAGES, _MAX_IMAGES), 1

@@ -70,7 +70,7 @@ class AgentTree:
         return name.count("/") <= self.settings.max_subagent_depth
 
     def _agent(self, child: Child) -> Agent:
-        tools = self._inherited(child.name)
+        tools = [tool.for_subagent() for tool in self._inherited(child.name)]
         may_spawn = TYPE in child.spawned.tools and self.may_spawn(child.name)
         return Agent(
             self.run,

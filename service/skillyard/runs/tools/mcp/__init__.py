@@ -1,0 +1,1 @@
+"""Tools on remote MCP servers."""
