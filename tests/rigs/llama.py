@@ -1,4 +1,4 @@
-"""A real llama.cpp server with a very small model. It proves the three protocols, not an agent's skill."""
+"""Real llama.cpp servers: a very small model proves the three protocols, and a larger one is for benchmarks."""
 
 import socket
 import subprocess
@@ -6,6 +6,7 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,9 @@ from tests.rigs import programs
 from tests.rigs.model_server import APIS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 WINDOW = 768
-_TEMPLATE = Path(__file__).parent / "smollm" / "template.jinja"
+_TEMPLATES = Path(__file__).parent / "smollm"
 
 
 @dataclass
@@ -31,21 +33,21 @@ class Llama:
         }
 
 
-def _build(folder):
+def _build(model, folder):
     from huggingface_hub import snapshot_download
 
     from tests.rigs.smollm.convert import convert
 
-    programs.announce(f"downloading {MODEL} into {folder}")
+    programs.announce(f"downloading {model} into {folder}")
     with tempfile.TemporaryDirectory(dir=folder) as checkpoint:
         snapshot_download(
-            MODEL, local_dir=checkpoint, allow_patterns=["config.json", "tokenizer.json", "model.safetensors"]
+            model, local_dir=checkpoint, allow_patterns=["config.json", "tokenizer.json", "model.safetensors"]
         )
         convert(Path(checkpoint), folder / "model.gguf")
 
 
-def model_file():
-    return programs.cached("smollm", _build, key=(MODEL, "Q8_0")) / "model.gguf"
+def model_file(model=MODEL):
+    return programs.cached("smollm", partial(_build, model), key=(model, "Q8_0")) / "model.gguf"
 
 
 def free_port():
@@ -77,10 +79,22 @@ def serving(command, health_url, log, env=None):
             process.kill()
 
 
+@contextmanager
+def _llama_server(model, template, options, log):
+    program, port = programs.conda("llama-server", "llama.cpp=*=cpu*"), free_port()
+    options = f"--host 127.0.0.1 --port {port} --parallel 1 --temp 0 --offline --jinja {options}"
+    command = [program, "--model", model_file(model), "--chat-template-file", _TEMPLATES / template, *options.split()]
+    with serving(command, f"http://127.0.0.1:{port}/health", log):
+        yield f"http://127.0.0.1:{port}/v1"
+
+
+def larger(log, threads):
+    """A context manager that gives the address."""
+    return _llama_server(LARGER, "functions.jinja", f"--threads {threads} --ctx-size 8192 --n-predict 200", log)
+
+
 @pytest.fixture(scope="session")
 def llama(tmp_path_factory):
-    program, model, port = programs.conda("llama-server", "llama.cpp=*=cpu*"), model_file(), free_port()
-    options = f"--host 127.0.0.1 --port {port} --threads 1 --ctx-size {WINDOW} --parallel 1 --temp 0 --n-predict 64"
-    command = [program, "--model", model, "--offline", "--jinja", "--chat-template-file", _TEMPLATE, *options.split()]
-    with serving(command, f"http://127.0.0.1:{port}/health", tmp_path_factory.mktemp("llama") / "log"):
-        yield Llama(f"http://127.0.0.1:{port}/v1")
+    options, log = f"--threads 1 --ctx-size {WINDOW} --n-predict 64", tmp_path_factory.mktemp("llama") / "log"
+    with _llama_server(MODEL, "template.jinja", options, log) as url:
+        yield Llama(url)

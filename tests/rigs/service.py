@@ -93,8 +93,8 @@ class Api:
 class Server:
     """`skillyard serve` in `folder`. Keyword arguments are settings; `env` adds other variables."""
 
-    def __init__(self, folder, env=None, **settings):
-        self.folder = Path(folder)
+    def __init__(self, folder, env=None, python=sys.executable, **settings):
+        self.folder, self._python = Path(folder), python
         self.data_dir = Path(settings.pop("data_dir", self.folder / "data"))
         self.log_path = self.folder / "server.log"
         self.env = env or {}
@@ -121,7 +121,7 @@ class Server:
         assert not builds or len(on_loopback) >= 2, "A server that builds needs both of its indexes on loopback."
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "skillyard", "serve"],
+                [self._python, "-m", "skillyard", "serve"],
                 env=clean_environment() | self.environment,
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
