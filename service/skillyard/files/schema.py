@@ -13,4 +13,5 @@ files = sa.Table(
     sa.Column("size", sa.BigInteger, nullable=False),
     sa.Column("created_at", sa.BigInteger, nullable=False),
     sa.Column("expires_at", sa.BigInteger, index=True),
+    sa.Column("executable", sa.Boolean),
 )
