@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import stat
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -76,14 +77,20 @@ def open_upload(source: Path, name: str, warn: Callable[[Notice], object]) -> tu
     for path in source.rglob("*"):
         if not (path.is_symlink() or path.is_file() or path.is_dir()):
             warn(Notice(code="special_file", message=f"{path} is a socket, a pipe or a device, and was left out."))
-    return f"{name}/", _tar(source, ".")
+    return f"{name}/", _tar(source)
 
 
-def _tar(source: Path, name: str) -> IO[bytes]:
+def mode_fields(source: Path) -> dict[str, bool]:
+    """The form fields that carry a file's execute bit. Windows has none, and a folder's tar file has its own."""
+    executable = os.name != "nt" and source.is_file() and source.stat().st_mode & stat.S_IXUSR
+    return {"executable": True} if executable else {}
+
+
+def _tar(folder: Path) -> IO[bytes]:
     packed = tempfile.TemporaryFile()  # noqa: SIM115  # The caller closes it.
     try:
         with tarfile.open(fileobj=packed, mode="w") as archive:
-            archive.add(source.resolve(), name, filter=lambda member: None if member.isdev() else member)
+            archive.add(folder.resolve(), ".", filter=lambda member: None if member.isdev() else member)
         packed.seek(0)
     except BaseException:
         packed.close()

@@ -32,6 +32,7 @@ class File(Struct, frozen=True, kw_only=True):
     purpose: Purpose
     status: Literal["processed"] = "processed"
     digest: str
+    executable: bool
 
 
 class Files:
@@ -47,6 +48,8 @@ class Files:
         content: bytes | Path | AsyncIterable[bytes],
         purpose: Purpose = "user_data",
         lifetime: int | None = None,
+        *,
+        executable: bool = False,
     ) -> File:
         if not 0 < len(filename.encode()) <= MAX_NAME_BYTES or "\0" in filename:
             raise InvalidRequest(
@@ -66,6 +69,7 @@ class Files:
                 size=blob.size,
                 created_at=now,
                 expires_at=lifetime and now + lifetime,
+                executable=executable,
             )
 
             def commit(db: sa.Connection) -> File:
@@ -117,4 +121,5 @@ def _file(row: sa.Row[*tuple[Any, ...]]) -> File:
         filename=row.filename,
         purpose=row.purpose,
         digest=row.digest,
+        executable=bool(row.executable),
     )

@@ -156,6 +156,7 @@ class Upload(Struct, frozen=True, kw_only=True):
     digest: str
     size: int
     file_id: str | None = None
+    executable: bool = False
 
 
 class Placed(Struct, frozen=True, kw_only=True):

@@ -93,11 +93,11 @@ class Workspace:
         """Where those of these files that have been placed here were put."""
         return dict((await files.placed_before(self._catalog, self.id, file_ids)).keys())
 
-    async def upload(self, name: str, content: bytes | Path) -> ContainerFile:
+    async def upload(self, name: str, content: bytes | Path, *, executable: bool = False) -> ContainerFile:
         path = files.target_of(name)
         async with self._storage.blobs.pinned(self.project) as pins:
             blob = await pins.put(content)
-            (placed,) = await self.place([Upload(name=path, digest=blob.digest, size=blob.size)])
+            (placed,) = await self.place([Upload(name=path, digest=blob.digest, size=blob.size, executable=executable)])
         return placed.file
 
     async def load(

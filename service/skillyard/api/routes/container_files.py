@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from skillyard.api.downloads import BINARY, attachment, blob_attachment
 from skillyard.api.handlers import Caller, Paging, Permission, Request, Wired
+from skillyard.api.routes.files import EXECUTABLE
 from skillyard.api.spec import FILE, form, json_body
 from skillyard.api.uploads import is_form, read_form
 from skillyard.api.warnings import warn_ignored
@@ -35,7 +36,7 @@ class ContainerFileDeleted(Struct, kw_only=True):
     operation_id="createContainerFile",
     status_code=200,
     needs=Permission.RUN,
-    body=form({}, {"file": FILE, "file_id": {"type": "string"}}) | json_body(CopyFile),
+    body=form({}, {"file": FILE, "file_id": {"type": "string"}, "executable": EXECUTABLE}) | json_body(CopyFile),
 )
 async def create_container_file(container_id: FromPath[str], request: Request, services: Wired) -> ContainerFile:
     """Put a file at /mnt/data/<its name>, replacing one that is there.
@@ -52,7 +53,9 @@ async def create_container_file(container_id: FromPath[str], request: Request, s
                 part = upload.file("file")
                 if "file_id" in upload.fields:
                     warn_ignored(request, "file_id", "has no effect beside a `file`")
-                return await workspace.upload(part.filename, part.path)
+                return await workspace.upload(part.filename, part.path, executable=_is_executable(upload.fields))
+            if "executable" in upload.fields:
+                warn_ignored(request, "executable", "has no effect beside a `file_id`")
             body = msgspec.json.encode(upload.fields)
     else:
         body = await request.body()
@@ -62,6 +65,15 @@ async def create_container_file(container_id: FromPath[str], request: Request, s
         raise InvalidRequest(f"Send a `file` part, or a `file_id`: {error}.", code="missing_file") from error
     (placed,) = await workspace.place([upload_of(await services.files.get(workspace.project, file_id))], again=True)
     return placed.file
+
+
+def _is_executable(fields: dict[str, str]) -> bool:
+    try:
+        return msgspec.convert(fields.get("executable", False), bool, strict=False)
+    except msgspec.ValidationError:
+        raise InvalidRequest(
+            "`executable` must be true or false.", code="invalid_request", param="executable"
+        ) from None
 
 
 @get("/files", operation_id="listContainerFiles", needs=Permission.READ)

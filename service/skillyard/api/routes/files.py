@@ -20,6 +20,7 @@ class FileFields(Struct):
     purpose: Purpose
     anchor: Literal["created_at"] = field(default="created_at", name="expires_after[anchor]")
     seconds: Annotated[int, Meta(ge=3600, le=2_592_000)] | None = field(default=None, name="expires_after[seconds]")
+    executable: bool = False
 
 
 class FileDeleted(Struct, kw_only=True):
@@ -28,11 +29,13 @@ class FileDeleted(Struct, kw_only=True):
     deleted: bool = True
 
 
+EXECUTABLE = {"type": "boolean", "description": "Give the file its execute bit in a container."}
 _UPLOAD = form(
     {"file": FILE, "purpose": {"enum": list(get_args(Purpose))}},
     {
         "expires_after[anchor]": {"const": "created_at"},
         "expires_after[seconds]": {"type": "integer", "minimum": 3600, "maximum": 2_592_000},
+        "executable": EXECUTABLE,
     },
 )
 
@@ -46,7 +49,9 @@ async def create_file(request: Request, services: Wired, caller: Caller) -> File
         except msgspec.ValidationError as error:
             raise InvalidRequest(f"Invalid request: {error}.", code="invalid_request") from error
         part = upload.file("file")
-        return await services.files.create(caller.project, part.filename, part.path, fields.purpose, fields.seconds)
+        return await services.files.create(
+            caller.project, part.filename, part.path, fields.purpose, fields.seconds, executable=fields.executable
+        )
 
 
 @get("/", operation_id="listFiles", needs=Permission.READ)

@@ -26,7 +26,7 @@ class AsyncContainerFiles(AsyncResource):
         for source, top, paths in await asyncio.to_thread(disk.plan_upload, disk.paths_of(sources), target):
             name, content = await asyncio.to_thread(disk.open_upload, source, top, self._http.warn)
             with content:
-                file = await self._put((name, content))
+                file = await self._put((name, content), **disk.mode_fields(source))
             uploaded += [each async for each in self.list() if each.path in paths] if name.endswith("/") else [file]
         return uploaded
 
@@ -69,5 +69,5 @@ class AsyncContainerFiles(AsyncResource):
     async def delete(self, path: str) -> Deleted:
         return await self._http.delete(Deleted, self._path + route((await self.get(path)).id))
 
-    async def _put(self, part: FilePart) -> ContainerFile:
-        return await self._http.post(ContainerFile, self._path, form("file", [part]))
+    async def _put(self, part: FilePart, **fields: bool) -> ContainerFile:
+        return await self._http.post(ContainerFile, self._path, form("file", [part], fields))

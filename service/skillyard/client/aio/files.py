@@ -23,9 +23,8 @@ class AsyncFiles(AsyncResource):
         expiry = {"expires_after[anchor]": "created_at", "expires_after[seconds]": expires_in} if expires_in else {}
         name, content = await asyncio.to_thread(disk.open_upload, path, path.name, self._http.warn)
         with content:
-            return await self._http.post(
-                File, "/files", form("file", [(name, content)], {"purpose": "user_data", **expiry})
-            )
+            fields = {"purpose": "user_data", **expiry, **disk.mode_fields(path)}
+            return await self._http.post(File, "/files", form("file", [(name, content)], fields))
 
     @asynccontextmanager
     async def for_run(self, sources: Paths, *, keep: bool = False) -> AsyncIterator[Sequence[str]]:

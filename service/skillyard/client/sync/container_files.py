@@ -27,7 +27,7 @@ class ContainerFiles(Resource):
         for source, top, paths in operator.call(disk.plan_upload, disk.paths_of(sources), target):
             name, content = operator.call(disk.open_upload, source, top, self._http.warn)
             with content:
-                file = self._put((name, content))
+                file = self._put((name, content), **disk.mode_fields(source))
             uploaded += [each for each in self.list() if each.path in paths] if name.endswith("/") else [file]
         return uploaded
 
@@ -70,5 +70,5 @@ class ContainerFiles(Resource):
     def delete(self, path: str) -> Deleted:
         return self._http.delete(Deleted, self._path + route((self.get(path)).id))
 
-    def _put(self, part: FilePart) -> ContainerFile:
-        return self._http.post(ContainerFile, self._path, form("file", [part]))
+    def _put(self, part: FilePart, **fields: bool) -> ContainerFile:
+        return self._http.post(ContainerFile, self._path, form("file", [part], fields))

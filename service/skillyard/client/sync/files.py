@@ -24,7 +24,8 @@ class Files(Resource):
         expiry = {"expires_after[anchor]": "created_at", "expires_after[seconds]": expires_in} if expires_in else {}
         name, content = operator.call(disk.open_upload, path, path.name, self._http.warn)
         with content:
-            return self._http.post(File, "/files", form("file", [(name, content)], {"purpose": "user_data", **expiry}))
+            fields = {"purpose": "user_data", **expiry, **disk.mode_fields(path)}
+            return self._http.post(File, "/files", form("file", [(name, content)], fields))
 
     @contextmanager
     def for_run(self, sources: Paths, *, keep: bool = False) -> Iterator[Sequence[str]]:

@@ -24,7 +24,7 @@ MAX_FOLDERS = 64
 
 
 def upload_of(file: File) -> Upload:
-    return Upload(name=file.filename, digest=file.digest, size=file.bytes, file_id=file.id)
+    return Upload(name=file.filename, digest=file.digest, size=file.bytes, file_id=file.id, executable=file.executable)
 
 
 def target_of(name: str) -> str:
@@ -93,9 +93,11 @@ async def _place(live: LiveContainer, upload: Upload) -> Placed:
         async with live.saving() as (commit, pins):
             before = await _existing_entry(live, upload.name)
             async with aclosing(storage.blobs.stream(project, upload.digest)) as content:
-                attributes = await live.guest.write(f"{DATA.root}/{upload.name}", content, known=True)
+                attributes = await live.guest.write(
+                    f"{DATA.root}/{upload.name}", content, executable=upload.executable, known=True
+                )
             written = True
-            entry = Entry("file", upload.digest, upload.size)
+            entry = Entry("file", upload.digest, upload.size, upload.executable)
             builder = SnapshotBuilder(storage, pins, commit.snapshot, commit.attributes)
             builder.put(f"{DATA.name}/{upload.name}", entry, attributes)
             file = listing.version(live.id, upload.name, entry, "user")
