@@ -1,5 +1,6 @@
 """The checks that a request passes before it is handled, whichever way it came in."""
 
+from skillyard.fairness import work_for
 from skillyard.projects.callers import Caller, Permission
 from skillyard.projects.keys import Keys
 from skillyard.projects.quotas import Quotas
@@ -17,6 +18,7 @@ class Admission:
 
     async def admit(self, caller: Caller, needs: Permission, *, stores: bool) -> None:
         """Check the key's scopes, the rate limit and, for a request that `stores` data, the storage quota."""
+        work_for(caller.project)
         caller.require(needs)
         self._quotas.count_request(caller.project)
         if stores:

@@ -5,13 +5,13 @@ import signal
 import socket
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager, suppress
 
 import structlog
 import uvicorn
 
 from skillyard.errors import InvalidRequest, Unavailable
+from skillyard.fairness import FairExecutor
 from skillyard.projects.settings import ProjectSettings
 from skillyard.server import logs, memory, periodic
 from skillyard.server.app import build_app
@@ -23,6 +23,9 @@ from skillyard.storage.settings import StorageSettings
 
 # These threads mostly wait for a disk or for S3, so their number does not depend on the cores.
 _THREADS = 64
+# How long a thread that computes keeps the others waiting. A command waits so about a hundred times, and Python's own
+# 5 ms would make that half a second.
+_SWITCH_SECONDS = 0.0001
 # After the drain, how long requests have to send their errors before their connections are dropped.
 _LAST_REPLY_SECONDS = 15
 
@@ -31,6 +34,7 @@ log = structlog.get_logger()
 
 def serve(configuration: Configuration) -> None:
     memory.share_one_heap()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     logs.configure(configuration[ServerSettings])
     _require_shared_storage(configuration)
     if sys.platform == "win32":
@@ -44,7 +48,7 @@ def serve(configuration: Configuration) -> None:
 
 async def _serve(configuration: Configuration) -> None:
     settings = configuration[ServerSettings]
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS, "work"))
+    asyncio.get_running_loop().set_default_executor(FairExecutor(_THREADS, "work"))
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(settings))
         port = listener.getsockname()[1]

@@ -13,6 +13,7 @@ from cachetools import LRUCache
 from msgspec.structs import replace
 
 from skillyard.errors import SkillyardError
+from skillyard.fairness import FairSemaphore
 from skillyard.notices import Notice
 from skillyard.skills import queries
 from skillyard.skills.frontmatter import Manifest
@@ -32,7 +33,7 @@ _CACHED = 2000
 class Readings:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._reading = asyncio.Semaphore(_READ_AT_ONCE)
+        self._reading = FairSemaphore(_READ_AT_ONCE)
         self._cache: LRUCache[tuple[str, str], Requirements] = LRUCache(_CACHED)
 
     async def requirements(self, project: str, digest: str) -> Requirements:
@@ -73,7 +74,7 @@ class Readings:
         return replace(record, dependencies=found.dependencies, warnings=[*added, *record.warnings], **changes)
 
     async def _read(self, project: str, digest: str) -> tuple[Manifest, Requirements]:
-        async with self._reading:
+        async with self._reading.slot():
             manifest, sources = await stored_sources(self._storage, project, digest)
             return manifest, await read_isolated(sources)
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from skillyard.errors import InvalidRequest, SkillyardError
+from skillyard.fairness import FairSemaphore
 from skillyard.notices import Notice
 from skillyard.paging import Page, PageRequest
 from skillyard.skills import history, queries, usage
@@ -74,7 +75,7 @@ class Skills:
         self.readings = Readings(storage)
         self.search = Search(storage)
         self.libraries = Libraries(storage, self.search)
-        self._unpacking = asyncio.Semaphore(_UNPACKED_AT_ONCE)
+        self._unpacking = FairSemaphore(_UNPACKED_AT_ONCE)
 
     async def create(self, project: str, upload: Upload, *, upsert: bool = False) -> UploadedSkill:
         def edit(edits: Edits, new: NewVersion) -> Published:
@@ -102,7 +103,7 @@ class Skills:
     async def _publish(
         self, project: str, upload: Upload, edit: Callable[[Edits, NewVersion], Published]
     ) -> tuple[Published, list[Notice]]:
-        async with self._unpacking, self._storage.blobs.pinned(project) as pins:
+        async with self._unpacking.slot(), self._storage.blobs.pinned(project) as pins:
             package = await asyncio.to_thread(self._read, upload)
             if upload.dry_run:
                 digest = await asyncio.to_thread(lambda: package.digest)
@@ -252,7 +253,7 @@ class Skills:
         return [resolved[request] for request in requests]
 
     async def _resolve_inline(self, pins: Pins, request: InlineSkill, archive: bytes) -> ResolvedSkill:
-        async with self._unpacking:
+        async with self._unpacking.slot():
             try:
                 package = await asyncio.to_thread(read_package, [Part("inline.zip", archive)], self.limits)
             except SkillyardError as error:

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from skillyard.errors import InvalidRequest, TooLarge
+from skillyard.fairness import FairSemaphore
 from skillyard.storage.folder import disk_errors
 from skillyard.tables.database import Database
 from skillyard.tables.importer.messages import Input, StagingRequest
@@ -74,7 +75,7 @@ class ImportTables(Operation[Imported], frozen=True):
                 taken=[table.name.lower() for table in present if self.path and table.source != self.path],
             )
             try:
-                async with _import_slots(asyncio.get_running_loop(), self.settings.table_import_concurrency):
+                async with _import_slots(asyncio.get_running_loop(), self.settings.table_import_concurrency).slot():
                     staged = await run_importer(request, self.settings)
             except (InvalidRequest, TooLarge):
                 if self.path and any(table.source == self.path for table in present):
@@ -102,8 +103,8 @@ class ImportTables(Operation[Imported], frozen=True):
 
 
 @cache
-def _import_slots(loop: asyncio.AbstractEventLoop, concurrency: int) -> asyncio.Semaphore:
-    return asyncio.Semaphore(concurrency)
+def _import_slots(loop: asyncio.AbstractEventLoop, concurrency: int) -> FairSemaphore:
+    return FairSemaphore(concurrency)
 
 
 @asynccontextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -11,9 +12,10 @@ import structlog
 from msgspec.structs import asdict, replace
 
 from skillyard.errors import RateLimited, SkillyardError, Unavailable
+from skillyard.fairness import FairSemaphore, work_for
 from skillyard.journal import logs
 from skillyard.storage.prepared import Prepared
-from skillyard.workspaces import events
+from skillyard.workspaces import events, eviction
 from skillyard.workspaces.capture import DATA, HOME
 from skillyard.workspaces.host import Host
 from skillyard.workspaces.live import LiveContainer
@@ -39,14 +41,17 @@ class LiveSet:
         self._replica = replica
         self._catalog = host.storage.catalog
         self._transitions: dict[str, asyncio.Task[Any]] = {}
-        self._starting = 0
+        self._starting: Counter[str] = Counter()
+        self._evicted: set[str] = set()
+        """Containers that are going to sleep, and whose slots have passed to others already."""
         self._unreleased: dict[str, sa.Update] = {}
-        self._sleeping = asyncio.Semaphore(_SLEEPING_AT_ONCE)
+        self._sleeping = FairSemaphore(_SLEEPING_AT_ONCE)
         self._closed = False
 
     @asynccontextmanager
     async def visit(self, project: str, container_id: str, *, wake: bool) -> AsyncIterator[LiveContainer | None]:
         """The container does not sleep during the block. Raises `Moved` if another replica holds it."""
+        work_for(project)
         while True:
             if transition := self._transitions.get(container_id):
                 await asyncio.wait([transition])
@@ -75,7 +80,7 @@ class LiveSet:
         """The row, and whatever `record` adds, is written once the sandbox is ready: a failure leaves nothing."""
 
         async def start() -> LiveContainer:
-            async with self._slot(), self._started(state, spec) as live:
+            async with self._slot(state.project), self._started(state, spec) as live:
 
                 def insert(db: sa.Connection) -> None:
                     _INSERT.run(db, columns(asdict(live.state)))
@@ -153,29 +158,45 @@ class LiveSet:
         return task.result()
 
     @asynccontextmanager
-    async def _slot(self) -> AsyncIterator[None]:
-        limit = self._host.settings.max_running_containers
-        while len(self.running) + self._starting >= limit and not self._closed:
-            if leaving := [task for container_id, task in self._transitions.items() if container_id in self.running]:
-                await asyncio.wait(leaving, return_when=asyncio.FIRST_COMPLETED)
-                if len(self.running) + self._starting < limit:
-                    break
-            if idle := [live for live in self._stable() if not live.busy]:
-                oldest = min(idle, key=lambda live: live.state.last_active_at)
-                await self._run_transition(oldest.id, self._sleep(oldest, "evicted"))
-            elif not leaving:
+    async def _slot(self, project: str) -> AsyncIterator[None]:
+        victim = await self._find_room(project)
+        if self._closed:
+            raise Unavailable("This server is stopping. Try again.", code="server_stopping", retry_after=1)
+        self._starting[project] += 1
+        try:
+            if victim:
+                await self._evict(victim)
+            yield
+        finally:
+            self._starting[project] -= 1
+
+    async def _find_room(self, project: str) -> LiveContainer | None:
+        """The container that has to sleep first, unless a slot is free."""
+        limit, waited = self._host.settings.max_running_containers, False
+        while len(self.running.keys() - self._evicted) + self._starting.total() >= limit and not self._closed:
+            holders = {id: live.project for id, live in self.running.items() if id not in self._evicted}
+            held = self._starting + Counter(holders.values())
+            found = eviction.choose(project, map(_occupant, self._stable()), held, limit)
+            leaving = [task for id, task in self._transitions.items() if id in holders]
+            if found and (not leaving or (waited and found.use == "idle")):
+                return self.running[found.id]
+            if not leaving:
                 raise RateLimited(
-                    f"All {limit} running containers are busy. Try again, or raise SKILLYARD_MAX_RUNNING_CONTAINERS.",
+                    f"All {limit} running containers are busy, or are kept for other projects. "
+                    "Try again, or raise SKILLYARD_MAX_RUNNING_CONTAINERS.",
                     code="containers_busy",
                     retry_after=1,
                 )
-        if self._closed:
-            raise Unavailable("This server is stopping. Try again.", code="server_stopping", retry_after=1)
-        self._starting += 1
+            await asyncio.wait(leaving, return_when=asyncio.FIRST_COMPLETED)
+            waited = True
+        return None
+
+    async def _evict(self, live: LiveContainer) -> None:
+        self._evicted.add(live.id)
         try:
-            yield
+            await self._run_transition(live.id, self._sleep(live, "evicted"))
         finally:
-            self._starting -= 1
+            self._evicted.remove(live.id)
 
     @asynccontextmanager
     async def _started(self, state: State, spec: Spec) -> AsyncIterator[LiveContainer]:
@@ -210,7 +231,7 @@ class LiveSet:
             db.execute(sa.update(containers).where(containers.c.id == container_id).values(lease))
             return replace(state, **lease)
 
-        async with self._slot():
+        async with self._slot(project):
             await self._retry_release(container_id)
             state = await self._catalog.write(claim)
             try:
@@ -225,8 +246,9 @@ class LiveSet:
 
     async def _sleep(self, live: LiveContainer, reason: events.SleepReason) -> None:
         """If the capture cannot be stored, the container stays awake and nothing is lost."""
+        work_for(live.project)
         try:
-            async with self._sleeping, live.saving(DATA, HOME) as (commit, _):
+            async with self._sleeping.slot(), live.saving(DATA, HOME) as (commit, _):
                 left = await live.guest.activity()
                 commit.state["lost_processes"] = live.state.lost_processes or left.processes > 0
                 commit.state["lost_temporary_files"] = live.state.lost_temporary_files or left.temporary_files
@@ -267,6 +289,11 @@ class LiveSet:
             async with asyncio.timeout(1):
                 if not (await live.guest.activity()).jobs and not live.active_operations:
                     live.has_jobs = False
+
+
+def _occupant(live: LiveContainer) -> eviction.Occupant:
+    use: eviction.Use = "operations" if live.active_operations else "jobs" if live.has_jobs else "idle"
+    return eviction.Occupant(live.id, live.project, use, live.state.last_active_at)
 
 
 def _release_statement(state: State, *, lost: bool) -> sa.Update:

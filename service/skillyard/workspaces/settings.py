@@ -11,7 +11,8 @@ class WorkspaceSettings(Struct, frozen=True, kw_only=True):
         float, Meta(gt=0, description="How long a container made by an unstored run may be idle before it is erased.")
     ] = 86_400
     max_running_containers: Annotated[
-        int, Meta(ge=1, description="On each replica. At the limit, the container that has been idle longest sleeps.")
+        int,
+        Meta(ge=1, description="On each replica. At the limit, one sleeps to make room. Projects share them."),
     ] = 256
     project_max_containers: Annotated[
         int, Meta(ge=0, description="Containers, running or sleeping, that one project may have. 0 is no limit.")

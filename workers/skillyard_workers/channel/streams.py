@@ -21,6 +21,8 @@ Payload = bytes | memoryview
 # A guest that sends nothing for this long while a reply is due has stalled.
 STALL_SECONDS = 300.0
 _MAX_BACKLOG = 4 * wire.WINDOW
+# A window holds thousands of small frames, and other requests must not wait for all of them.
+_FRAMES_IN_A_TURN = 8
 
 
 class _Failure(msgspec.Struct):
@@ -128,6 +130,7 @@ class Stream:
         self._send_window = wire.WINDOW
         self._receive_window = wire.WINDOW
         self._consumed = 0
+        self._frames = 0
 
     def __enter__(self) -> Self:
         return self
@@ -164,6 +167,7 @@ class Stream:
 
     async def receive(self) -> tuple[int, bytes]:
         """The next frame's kind and payload. A failure is raised as `Refused`."""
+        await self._take_turns()
         while not self._inbox:
             if self.finished:
                 raise Refused("failed", "The operation has already ended.")
@@ -190,6 +194,7 @@ class Stream:
 
     async def send(self, kind: int, payload: Payload = b"") -> bool:
         """False once the stream has finished; `receive` then tells why."""
+        await self._take_turns()
         cost = len(payload) + wire.FRAME_COST
         self.send_budget -= cost
         if self.send_budget < 0:
@@ -230,6 +235,11 @@ class Stream:
         self.finished = True
         self._forget()
         self.wake()
+
+    async def _take_turns(self) -> None:
+        self._frames += 1
+        if self._frames % _FRAMES_IN_A_TURN == 0:
+            await asyncio.sleep(0)
 
     async def _wait(self, event: asyncio.Event) -> None:
         if self._channel.lost:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from skillyard.errors import Conflict, InvalidRequest, SkillyardError, Unavailable
+from skillyard.fairness import FairSemaphore
 from skillyard.ids import new_id
 from skillyard.skills.records import Version
 from skillyard.skills.references import ResolvedSkill, SkillReference
@@ -71,7 +72,7 @@ class Builds:
         self._sandboxes = sandboxes
         self._catalog = storage.catalog
         self._builder = Builder(storage, sandboxes, rules, settings)
-        self._slots = asyncio.Semaphore(settings.max_running_builds)
+        self._slots = FairSemaphore(settings.max_running_builds)
         self._tasks: set[asyncio.Task[Outcome]] = set()
         self._shared: dict[tuple[str, str, str], asyncio.Task[Outcome]] = {}
         self._locks: LRUCache[tuple[str, str], Lock] = LRUCache(256)
@@ -182,7 +183,7 @@ class Builds:
             # A new platform starts from the versions that the others have.
             lock_digest = target.lock_digest or next((each.lock_digest for each in earlier if each.lock_digest), None)
             lock = await self.lock(target.project, lock_digest) if lock_digest and not request.rebuild else None
-            async with self._slots, self.storage.blobs.pinned(target.project) as pins:
+            async with self._slots.slot(), self.storage.blobs.pinned(target.project) as pins:
                 outcome = await self._attempt(
                     target, lock.corrections if lock and target.lock_digest else corrections, lock, pins
                 )

@@ -7,6 +7,7 @@ from email.message import Message
 
 import msgspec
 
+from skillyard.fairness import FairSemaphore
 from skillyard.runs.tools.search import extraction
 from skillyard.runs.tools.search.fetching import Download
 from skillyard.subprocesses import run_parser
@@ -57,7 +58,7 @@ class Page:
 class Reader:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        self._slots = asyncio.Semaphore(_MAX_EXTRACTIONS)
+        self._slots = FairSemaphore(_MAX_EXTRACTIONS)
 
     async def read(self, download: Download) -> Page:
         if download.status >= 300:
@@ -70,7 +71,7 @@ class Reader:
         decoded = await asyncio.to_thread(decode, download.content, header.get_content_charset())
         title, text = "", decoded.text
         if kind in _HTML and text.strip():
-            async with self._slots:
+            async with self._slots.slot():
                 title, text = await self._extract(download.url, text)
         return Page(download.url, one_line(title, MAX_TITLE), text.strip(), download.truncated)
 

@@ -1,0 +1,105 @@
+"""Sharing a replica's threads and queues between projects, so that one project's backlog holds up only its own work.
+
+Each project may have only a share of its work in a common queue. The rest waits in a queue of the project's own, and
+joins the end of the common one as that work finishes. So busy projects take turns.
+"""
+
+import asyncio
+import threading
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import ParamSpec, TypeVar
+from weakref import WeakValueDictionary
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_project: ContextVar[str | None] = ContextVar("project", default=None)
+
+
+def work_for(project: str) -> None:
+    """Counts what this task does from now on as the project's, and also what the tasks that it starts do."""
+    _project.set(project)
+
+
+class FairSemaphore:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._common = asyncio.Semaphore(limit)
+        self._own: WeakValueDictionary[str | None, asyncio.Semaphore] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        async with self._own.setdefault(_project.get(), asyncio.Semaphore(self._limit)), self._common:
+            yield
+
+
+class FairQueue:
+    """Hands calls to a pool of `threads` through `enqueue`. One project cannot take the last quarter of them."""
+
+    def __init__(self, threads: int, enqueue: Callable[[Callable[[], None]], object]) -> None:
+        self._share = threads - threads // 4
+        self._enqueue = enqueue
+        self._lock = threading.Lock()
+        self._admitted: Counter[str | None] = Counter()
+        self._waiting: dict[str | None, deque[Callable[[], None]]] = {}
+
+    def put(self, call: Callable[[], None]) -> None:
+        project = _project.get()
+        with self._lock:
+            if self._admitted[project] < self._share:
+                self._admit(project, call)
+            else:
+                self._waiting.setdefault(project, deque()).append(call)
+
+    def flush(self) -> None:
+        """Hands over all that waits, for a pool that is about to close."""
+        with self._lock:
+            while self._waiting:
+                project, calls = self._waiting.popitem()
+                for call in calls:
+                    self._admit(project, call)
+
+    def _admit(self, project: str | None, call: Callable[[], None]) -> None:
+        self._enqueue(partial(self._run, project, call))
+        self._admitted[project] += 1
+
+    def _run(self, project: str | None, call: Callable[[], None]) -> None:
+        try:
+            call()
+        finally:
+            with self._lock:
+                self._admitted[project] -= 1
+                if waiting := self._waiting.get(project):
+                    self._admit(project, waiting.popleft())
+                    if not waiting:
+                        del self._waiting[project]
+
+
+class FairExecutor(ThreadPoolExecutor):
+    """An event loop's default executor, which `asyncio.to_thread` uses."""
+
+    def __init__(self, threads: int, name: str) -> None:
+        super().__init__(threads, name)
+        self._queue = FairQueue(threads, super().submit)
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+        self._queue.put(partial(_settle, future, partial(fn, *args, **kwargs)))
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._queue.flush()
+        super().shutdown(wait, cancel_futures=cancel_futures)
+
+
+def _settle(future: Future[T], call: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
