@@ -62,16 +62,19 @@ class Bench:
 class Wire:
     """JSON over one connection. An SDK would add about as much time as the quickest rows take."""
 
-    def __init__(self, server):
+    def __init__(self, server, api=None):
         self._connection = http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=900)
-        self._headers = {"authorization": f"Bearer {server.api.key}", "content-type": "application/json"}
+        self._headers = {"authorization": f"Bearer {(api or server.api).key}", "content-type": "application/json"}
 
     def call(self, method, path, body=None):
-        self._connection.request(method, path, body and json.dumps(body).encode(), self._headers)
+        return json.loads(self.send(method, path, body and json.dumps(body).encode()))
+
+    def send(self, method, path, body, status=200):
+        self._connection.request(method, path, body, self._headers)
         reply = self._connection.getresponse()
         content = reply.read()
-        assert reply.status == 200, content
-        return json.loads(content)
+        assert reply.status == status, content[:2000]
+        return content
 
     def create(self, **fields):
         """The path of a new container."""

@@ -2,12 +2,16 @@
 
 import math
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
 
 
 @dataclass
 class Result:
-    """`limit` bounds the ratio of our median to the baseline's, or with no baseline our median itself."""
+    """`limit` bounds the ratio of our median to the baseline's, or with no baseline our median itself.
+
+    `of` takes the median's place.
+    """
 
     work: str
     ours: list[float]
@@ -15,6 +19,7 @@ class Result:
     theirs: list[float] | None = None
     limit: float | None = None
     unit: str = "s"
+    of: Callable = statistics.median
 
     @property
     def median(self):
@@ -22,7 +27,7 @@ class Result:
 
     @property
     def measure(self):
-        return self.median / statistics.median(self.theirs) if self.theirs else self.median
+        return self.of(self.ours) / self.of(self.theirs) if self.theirs else self.of(self.ours)
 
     @property
     def holds(self):
@@ -35,13 +40,16 @@ class Result:
         return [self.work, str(len(self.ours)), *self._spread(self.ours), *against, *target]
 
     def _spread(self, samples):
-        p95 = sorted(samples)[math.ceil(0.95 * len(samples)) - 1]
-        return [self._amount(statistics.median(samples)), self._amount(p95) if len(samples) > 1 else ""]
+        return [self._amount(statistics.median(samples)), self._amount(p95(samples)) if len(samples) > 1 else ""]
 
     def _amount(self, value):
         if self.unit == "bytes":
             return f"{value / 1e6:.{1 if value >= 1e6 else 2}f} MB"
         return f"{value:.2f} s" if value >= 1 else f"{value * 1000:.{2 if value < 0.01 else 1}f} ms"
+
+
+def p95(samples):
+    return sorted(samples)[math.ceil(0.95 * len(samples)) - 1]
 
 
 def ratio(value):

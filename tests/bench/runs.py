@@ -36,7 +36,7 @@ class _Instant(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def _instant_model(steps):
+def instant_model(steps):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Instant) as server:
         server.steps = steps
         process = multiprocessing.get_context("fork").Process(target=server.serve_forever, daemon=True)
@@ -80,7 +80,7 @@ def steps(bench, scale=1):
 
     count = bench.size(100) * scale
     with (
-        _instant_model(count) as address,
+        instant_model(count) as address,
         openai.OpenAI(base_url=f"http://{address}/v1", api_key="none") as client,
         bench.server(model_base_url=f"http://{address}/v1", max_steps=count + 1, model_context=10**7) as (server, wire),
     ):
