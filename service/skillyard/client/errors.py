@@ -10,7 +10,7 @@ SkillyardError
 
 from collections.abc import Sequence
 
-from skillyard.client.types.containers import ExecResult
+from skillyard.client.types.containers import CommandOutput, ExecResult
 from skillyard.client.types.responses import Response
 from skillyard.client.types.skills import Outcome
 from skillyard.errors import (
@@ -58,9 +58,9 @@ class ConnectionFailed(Unavailable):
 class CommandFailed(SkillyardError):
     """A command did not exit with 0."""
 
-    def __init__(self, result: ExecResult) -> None:
-        output = next(each for each in result.output if each.outcome.exit_code != 0)
-        how = f"did not exit ({output.ending})" if result.exit_code is None else f"exited with {result.exit_code}"
+    def __init__(self, result: ExecResult, output: CommandOutput) -> None:
+        code = output.outcome.exit_code
+        how = f"did not exit ({output.ending or result.status})" if code is None else f"exited with {code}"
         super().__init__(f"The command {how}.\n{output.stderr[-_STDERR_SHOWN:]}".rstrip(), code="command_failed")
         self.result = result
 

@@ -14,6 +14,7 @@ from skillyard.errors import BY_STATUS, InvalidRequest, NotFound, RateLimited, S
 
 MAX_WAIT_SECONDS = 60
 _FIRST_WAIT_SECONDS = 0.25
+_MAX_DOUBLINGS = 7
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.UnsupportedProtocol)
 
 FilePart = tuple[str, bytes | IO[bytes]]
@@ -118,4 +119,4 @@ def seconds_until_retry(error: SkillyardError, attempt: int) -> float | None:
         return None
     if error.retry_after is not None:
         return error.retry_after if error.retry_after <= MAX_WAIT_SECONDS else None
-    return min(_FIRST_WAIT_SECONDS * 2.0**attempt, MAX_WAIT_SECONDS) * random.uniform(0.75, 1)
+    return _FIRST_WAIT_SECONDS * 2.0 ** min(attempt, _MAX_DOUBLINGS) * random.uniform(0.75, 1)

@@ -58,9 +58,8 @@ class Container(Resource):
             parallel=parallel or None,
         )
         result = self.exec_request(request, on_stdout=on_stdout, on_stderr=on_stderr)
-        still_running = result.exit_code is None and result.status == "yielded"
-        if check and result.exit_code != 0 and not still_running:
-            raise CommandFailed(result)
+        if check and (failure := result.failure):
+            raise CommandFailed(result, failure)
         return result
 
     def exec_request(

@@ -95,3 +95,9 @@ class ExecResult(Record, kw_only=True):
     def exit_code(self) -> int | None:
         """That of the first command that did not succeed, or else 0. None if that command did not exit."""
         return next((each.outcome.exit_code for each in self.output if each.outcome.exit_code != 0), 0)
+
+    @property
+    def failure(self) -> CommandOutput | None:
+        """The first command that ended badly. One that goes on as a job, or waits behind one, has not ended."""
+        ended = (each for each in self.output if self.status != "yielded" or each.ending not in ("running", "not_run"))
+        return next((each for each in ended if each.outcome.exit_code != 0), None)
