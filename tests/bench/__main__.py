@@ -17,7 +17,8 @@ from tests.bench.results import Result, table
 ROWS = {
     row.__name__: row
     for row in (
-        *(containers.warm, containers.cold, containers.command, containers.capture, containers.flat, containers.load),
+        *(containers.warm, containers.cold, containers.command, containers.client, containers.capture),
+        *(containers.flat, containers.load),
         *(runs.steps, data.tables, data.amounts, data.download, data.proxy, containers.idle, data.registry, data.erase),
         *(builds.build, builds.load_build, libraries.library),
     )

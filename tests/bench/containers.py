@@ -1,5 +1,6 @@
 """Starting containers, running commands, loading skills, and being idle."""
 
+import asyncio
 import random
 import shlex
 import subprocess
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import count
 
+from skillyard import AsyncClient, Client
 from tests.bench.measuring import Watch, Wire, proportional_memory, run, seconds
 from tests.bench.results import Result
 from tests.rigs.packages import skill_zip
@@ -61,6 +63,28 @@ def command(bench):
     docker.remove(force=True)
     yield Result("A further command", us, "`docker exec`", through_docker, 1 / 15)
     yield Result("A further command", us, "`bash -c` from Python", bash, 2.5)
+
+
+def client(bench):
+    async def timed(box):
+        began = time.perf_counter()
+        await box.exec("true")
+        return time.perf_counter() - began
+
+    with bench.server() as (server, wire), Client(server.url, server.api.key) as sync, asyncio.Runner() as loop:
+        box, aio = sync.containers.create(), AsyncClient(server.url, server.api.key)
+        box.exec("echo notes > notes.txt")
+        same_box = loop.run(aio.containers.get(box.id))
+        through_sync, through_async, bare = bench.compare(
+            500,
+            lambda: seconds(box.exec, "true"),
+            lambda: loop.run(timed(same_box)),
+            lambda: seconds(wire.exec, f"/v1/containers/{box.id}", "true"),
+            warm_up=20,
+        )
+        loop.run(aio.aclose())
+    yield Result("A command through `Client`", through_sync, "`http.client`", bare, 1.3)
+    yield Result("A command through `AsyncClient`", through_async, "`http.client`", bare, 1.3)
 
 
 _FILL = """
