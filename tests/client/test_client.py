@@ -59,7 +59,7 @@ def test_files_go_in_and_out_and_commands_report_how_they_ended(client, tmp_path
         with box.fork() as fork:
             assert fork.exec("./go.sh").stdout == "ran\n"
 
-        with pytest.raises(CommandFailed, match="exited with 3.\nno good") as failed:
+        with pytest.raises(CommandFailed, match=r"exited with 3\.\nno good") as failed:
             box.exec(["true", "echo no good >&2; exit 3"])
         assert failed.value.result.exit_code == 3
         assert box.exec("sleep 60", timeout=0.05, check=False).exit_code is None

@@ -15,7 +15,7 @@ LOSE_THE_REPLY = object()
 
 
 class Proxy(BaseHTTPRequestHandler):
-    """Each request takes the next of `faults`, which is a reply to send in place of the server's, until none is left."""
+    """Each request takes the next of `faults`: a reply to send in place of the real one, or None for no fault."""
 
     def answer(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))

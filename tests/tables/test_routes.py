@@ -188,7 +188,7 @@ def test_an_image_with_no_sqlite3_program_gets_a_stand_in(box):
 def test_the_command_line_imports_lists_and_queries(api, box, tmp_path):
     (tmp_path / "sales.csv").write_text('day,note\n03/04/2026,"\x1b[31mred"\n')
     done = api.cli("tables", "import", "box", tmp_path / "sales.csv", "--describe", "note=Free text", "--index", "day")
-    assert "sales (1 row)" in done.stdout and "`date_order`" in done.stderr
+    assert "sales (1 row)" in done.stdout and "Set --date-order to" in done.stderr
     assert "Free text" in api.cli("tables", "list", box.id).stdout
     shown = api.cli("tables", "query", "box", "SELECT note FROM sales WHERE day = :d", "--param", "d=03/04/2026")
     assert shown.stdout == "note\n\\x1b[31mred\n"
