@@ -149,7 +149,15 @@ async def test_scrubbing_leaves_no_deleted_row_in_sqlite_files(storage):
     await storage.catalog.write(lambda db: refs.hold(db, "p", "owner-marker", blobs=map(str, range(2000))))
     assert traces()
     await storage.catalog.write(lambda db: refs.release(db, "p", "owner-marker"))
-    await storage.catalog.scrub()
+    with storage.catalog.engine.connect() as checking:  # A long reader delays the scrub, and no other writer.
+        checking.exec_driver_sql("BEGIN")
+        checking.exec_driver_sql("SELECT count(*) FROM refs").all()
+        await storage.catalog.write(lambda db: refs.hold(db, "p", "before", blobs=["a"]))
+        scrubbing = asyncio.create_task(storage.catalog.scrub())
+        await asyncio.sleep(0)
+        await storage.catalog.write(lambda db: refs.hold(db, "p", "meanwhile", blobs=["a"]))
+        assert not scrubbing.done()
+    await scrubbing
     assert traces() == []
 
 

@@ -1,5 +1,6 @@
 """The catalog database: SQLite for one server, PostgreSQL for several."""
 
+import asyncio
 import hashlib
 import sqlite3
 import threading
@@ -22,6 +23,7 @@ metadata = sa.MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_
 
 _THREADS = 8
 _BUSY_SECONDS = 30
+_SCRUB_WAIT_MS = 10
 _SQLITE_OUTAGES = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN}
 _POSTGRES_DEADLOCK = "40P01"
 _AFTER_COMMIT = "after_commit"
@@ -123,19 +125,24 @@ class Catalog:
 
     async def scrub(self) -> None:
         """Leave no trace of deleted rows in SQLite's files. Free pages are zeroed already; this empties the WAL."""
-        if self.embedded:
-            await self._writers.run(self._empty_wal)
+        deadline, pause = time.monotonic() + _BUSY_SECONDS, 0.01
+        while self.embedded and not await self._writers.run(self._try_to_empty_wal):
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    "Another process is holding the catalog open, so erased rows remain in its write-ahead log.",
+                    code="catalog_busy",
+                )
+            await asyncio.sleep(pause := min(2 * pause, 0.25))
 
-    def _empty_wal(self) -> None:
-        deadline = time.monotonic() + _BUSY_SECONDS
+    def _try_to_empty_wal(self) -> bool:
+        """Truncating shuts out all writers while it waits for readers, so it waits only briefly."""
         with self.engine.connect() as db:
-            while driver(db).execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                if time.monotonic() > deadline:
-                    raise Unavailable(
-                        "Another process is holding the catalog open, so erased rows remain in its write-ahead log.",
-                        code="catalog_busy",
-                    )
-                time.sleep(0.05)
+            connection = driver(db)
+            connection.execute(f"PRAGMA busy_timeout={_SCRUB_WAIT_MS}")
+            try:
+                return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            finally:
+                connection.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
 
     def close(self) -> None:
         self._readers.close()
