@@ -1,13 +1,17 @@
 import asyncio
 import random
 import threading
+from contextlib import suppress
 
 import pytest
 import sqlalchemy as sa
 
 from skillyard.errors import Damaged
-from skillyard.storage import refs, schema
+from skillyard.storage import edges, gc, holders, refs, schema
+from skillyard.storage.check import check
+from skillyard.storage.check_index import check_index
 from skillyard.storage.digests import digest_of
+from skillyard.storage.prepared import Prepared
 from skillyard.storage.trees import MAX_DEPTH, Entry
 
 pytestmark = pytest.mark.anyio
@@ -35,6 +39,17 @@ def stored(storage, project="p"):
     return {blob.digest for blob in storage.blobs.store.list(project)}
 
 
+def after_indexing(monkeypatch, action):
+    """Have something happen in each pass, when it has read the refs and has decided nothing yet."""
+    index_refs = edges.Indexer.index_refs
+
+    async def index_and_act(self):
+        await index_refs(self)
+        await action()
+
+    monkeypatch.setattr(edges.Indexer, "index_refs", index_and_act)
+
+
 async def test_only_what_nothing_names_is_deleted(storage):
     kept = await own(storage, "kept", {"a/shared": b"shared"})
     await own(storage, "gone", {"shared": b"shared", "own": b"own"})
@@ -50,48 +65,123 @@ async def test_only_what_nothing_names_is_deleted(storage):
     assert await storage.holders("p", {digest_of(b"shared"), digest_of(b"own")}) == {digest_of(b"shared"): ["kept"]}
 
 
-async def test_a_pass_reads_only_the_trees_that_are_new_since_the_last(storage, monkeypatch):
+async def test_a_pass_reads_only_the_trees_that_are_new_since_the_last_even_after_a_restart(storage, monkeypatch):
     old = await own(storage, "old", {"d/f": b"old"})
-    storage.trees.forget("p", stored(storage))
-    await storage.collect("p")
-    monkeypatch.setattr(storage.blobs.store, "open", lambda *_: pytest.fail("read again"))
-    await own(storage, "new", {"f": b"new"})
-    await disown(storage, "new")
-    assert len(await storage.collect("p")) == 2
+    await own(storage, "gone", {"d/f": b"old", "e/f": b"gone"})
+    await storage.update_index()
+    await disown(storage, "gone")
+    with monkeypatch.context() as patched:
+        patched.setattr(storage.trees, "children_blocking", lambda *_: pytest.fail("read again"))
+        assert len(await storage.collect("p")) == 3
     assert stored(storage) == await storage.trees.closure("p", [old])
 
 
 async def test_callers_that_arrive_during_a_pass_share_the_next_one(storage, monkeypatch):
-    await own(storage, "late", {"f": b"released after the marking began"})
-    mark, passes, latecomers = storage.trees.closure, [], []
+    await own(storage, "late", {"f": b"released after the pass began"})
+    passes, latecomers = [], []
 
-    async def mark_as_others_arrive(project, roots):
-        passes.append(roots)
+    async def others_arrive():
+        passes.append(None)
         if len(passes) == 1:
             await disown(storage, "late")
             latecomers.extend(asyncio.create_task(storage.collect("p")) for _ in range(5))
-        return await mark(project, roots)
 
-    monkeypatch.setattr(storage.trees, "closure", mark_as_others_arrive)
+    after_indexing(monkeypatch, others_arrive)
     assert await storage.collect("p") == []
     await asyncio.gather(*latecomers)
     assert (len(passes), stored(storage)) == (2, set())
 
 
-async def test_an_owner_that_is_erased_while_holders_are_sought_holds_nothing(storage, monkeypatch):
-    await own(storage, "a-leaving", {"f": b"shared", "g": b"own"})
-    await own(storage, "b-staying", {"f": b"shared"})
-    read = storage.catalog.read
+async def test_a_tree_that_is_replaced_during_a_pass_keeps_the_files_that_its_successor_shares(storage, monkeypatch):
+    base = await own(storage, "owner", {"kept": b"never pinned again", "changed": b"before"})
 
-    async def read_before_an_erase(work):
-        monkeypatch.undo()
-        found = await read(work)
-        await disown(storage, "a-leaving")
-        await storage.collect("p")
-        return found
+    async def edit():
+        async with storage.blobs.pinned("p") as pins:
+            root = await storage.trees.update(pins, base, {"changed": None})
+            await storage.catalog.write(lambda db: refs.hold(db, "p", "successor", trees=[root]))
+        await disown(storage, "owner")
 
-    monkeypatch.setattr(storage.catalog, "read", read_before_an_erase)
-    assert await storage.holders("p", {digest_of(b"shared")}) == {digest_of(b"shared"): ["b-staying"]}
+    with monkeypatch.context() as patched:
+        after_indexing(patched, edit)
+        assert await storage.collect("p") == []
+    assert {blob.digest for blob in await storage.collect("p")} == {base, digest_of(b"before")}
+
+
+async def test_a_file_with_the_bytes_of_a_tree_does_not_keep_what_that_tree_names(storage):
+    root = await own(storage, "tree", {"f": b"below"})
+    await own(storage, "file", {"copy": await storage.blobs.read("p", root)})
+    assert await storage.holders("p", {root, digest_of(b"below")}) == {
+        root: ["file", "tree"],
+        digest_of(b"below"): ["tree"],
+    }
+    await disown(storage, "tree")
+    assert [blob.digest for blob in await storage.collect("p")] == [digest_of(b"below")]
+
+
+async def test_a_new_version_of_a_large_folder_adds_few_rows_to_the_index(storage):
+    async def version(owner, last):
+        entries = {str(n): Entry("file", digest_of(b"%d" % n)) for n in (*range(5000), last)}
+        async with storage.blobs.pinned("p") as pins:
+            root = await storage.trees.write(pins, entries)
+            await storage.catalog.write(lambda db: refs.hold(db, "p", owner, trees=[root]))
+        await storage.update_index()
+        return (await storage.catalog.row(sa.select(sa.func.count()).select_from(schema.edges)))[0]
+
+    first = await version("first", -1)
+    assert await version("second", -2) - first < 150
+    assert await storage.holders("p", {digest_of(b"7"), digest_of(b"-2")}) == {
+        digest_of(b"7"): ["first", "second"],
+        digest_of(b"-2"): ["second"],
+    }
+
+
+async def test_a_holder_is_found_behind_any_number_of_trees_of_another_owner(storage, monkeypatch):
+    monkeypatch.setattr(holders, "_PAGE", 3)
+    monkeypatch.setattr(holders, "_FIRST_HOLDERS", Prepared(sa.select(holders._HOLDERS.subquery()).limit(3)))
+    for n, owner in enumerate("aaaaaabc"):
+        await own(storage, owner, {"shared": b"shared", str(n): b"also shared"})
+    wanted = {digest_of(b"shared"), digest_of(b"also shared")}
+    assert await storage.holders("p", wanted) == {digest: ["a", "b", "c"] for digest in wanted}
+    assert [len(owners) for owners in (await storage.holders("p", wanted, 2)).values()] == [2, 2]
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_what_stays_is_what_a_full_walk_reaches_however_often_a_pass_is_cut_off(storage, monkeypatch, seed):
+    chance, roots, write = random.Random(seed), {}, storage.catalog.write
+    monkeypatch.setattr(edges, "_MAX_CHILDREN", 2)
+    monkeypatch.setattr(edges, "_NODES_PER_COMMIT", 2)
+
+    async def failing_write(work, *, flush=True):
+        if not flush and chance.random() < 0.15:
+            raise ConnectionError
+        return await write(work, flush=flush)
+
+    for step in range(24):
+        owner = chance.choice("abcd")
+        await disown(storage, owner)
+        roots.pop(owner, None)
+        if chance.random() < 0.7:
+            paths = {"/".join([*chance.choices("xy", k=chance.randrange(3)), chance.choice("fgh")]) for _ in range(6)}
+            roots[owner] = await own(storage, owner, {path: b"%d" % chance.randrange(12) for path in sorted(paths)})
+        if chance.random() < 0.1:
+            await gc.reset_index(storage.catalog, "p")
+        with monkeypatch.context() as patched, suppress(ConnectionError):
+            patched.setattr(storage.catalog, "write", failing_write)
+            await storage.collect("p")
+        if step % 4 == 3:
+            assert await check_index(storage, "p") == {}
+            await storage.collect("p")
+            assert stored(storage) == await storage.trees.closure("p", roots.values())
+
+
+async def test_a_damaged_index_is_named_and_can_be_built_again(storage):
+    root = await own(storage, "owner", {"f": b"below"})
+    await storage.update_index()
+    await storage.catalog.execute(sa.delete(schema.edges))
+    found = {(fault.problem, fault.digest) for fault in (await check(storage)).faults}
+    assert found == {("broken_index", root), ("broken_index", digest_of(b"below"))}
+    await gc.reset_index(storage.catalog, "p")
+    assert await storage.collect("p") == [] and (await check(storage)).faults == []
 
 
 async def test_holders_are_found_at_any_depth(storage):
@@ -108,16 +198,10 @@ async def test_a_pin_protects_a_blob_until_its_block_ends(storage):
     assert await storage.collect("p") == [blob]
 
 
-async def test_an_upload_that_ends_during_marking_is_spared(storage, monkeypatch):
+async def test_an_upload_that_ends_during_a_pass_is_spared(storage, monkeypatch):
     await own(storage, "old", {"f": b"wanted again"})
     await disown(storage, "old")
-    mark = storage.trees.closure
-
-    async def mark_beside_an_upload(project, roots):
-        await own(storage, "new", {"f": b"wanted again"})
-        return await mark(project, roots)
-
-    monkeypatch.setattr(storage.trees, "closure", mark_beside_an_upload)
+    after_indexing(monkeypatch, lambda: own(storage, "new", {"f": b"wanted again"}))
     assert await storage.collect("p") == []
 
 

@@ -10,6 +10,8 @@ from skillyard.projects.admission import Admission
 from skillyard.projects.callers import Permission
 
 _WRITING = (Permission.RUN, Permission.PUBLISH)
+# These store nothing, so they work for a project that is over its quota.
+_FREEING = ("/cancel", "/prune")
 
 
 class BearerAuth(ASGIMiddleware):
@@ -23,7 +25,7 @@ class BearerAuth(ASGIMiddleware):
         if scheme.lower() != "bearer" or not secret.strip():
             raise Unauthenticated("Send an API key as `Authorization: Bearer <key>`.", code="missing_api_key")
         scope["auth"] = await self._admission.authenticate(secret.strip())
-        stores = scope.get("method") == "POST" and _needs(scope) in _WRITING and not scope["path"].endswith("/cancel")
+        stores = scope.get("method") == "POST" and _needs(scope) in _WRITING and not scope["path"].endswith(_FREEING)
         await admit(self._admission, scope, stores=stores)
         await next_app(scope, receive, send)
 

@@ -9,6 +9,7 @@ from skillyard.models.routing import Models
 from skillyard.portability.erasure import Eraser
 from skillyard.portability.exports import Exports
 from skillyard.portability.imports import Imports
+from skillyard.portability.pruning import Pruner
 from skillyard.projects.admission import Admission
 from skillyard.projects.cipher import Cipher
 from skillyard.projects.retries import Attempts, ResultCache
@@ -43,3 +44,4 @@ class Services:
     exports: Exports
     imports: Imports
     eraser: Eraser
+    pruner: Pruner

@@ -71,7 +71,7 @@ class Eraser:
         """What the server holds of a session. An erase would remove the copies that have no `reason`."""
         copies, sizes = await self._inventory(project, id, files=False)
         erasable = {copy.id for copy in copies if not copy.reason}
-        holders = await self._storage.holders(project, set(sizes))
+        holders = await self._storage.holders(project, sizes, _MAX_HOLDERS + len(erasable))
         others = {digest: [owner for owner in holders.get(digest, []) if owner not in erasable] for digest in sizes}
         return copies + [_blob(digest, size, others[digest]) for digest, size in sorted(sizes.items())]
 
@@ -135,7 +135,7 @@ class Eraser:
 
         # The receipt reports what the store now says, not what was planned.
         left = await sizes_of(self._storage, project, sizes)
-        holders = await self._storage.holders(project, set(left)) if left else {}
+        holders = await self._storage.holders(project, left, _MAX_HOLDERS) if left else {}
         for digest, size in sorted(sizes.items()):
             if digest in left and digest not in holders:
                 copies.append(Copy(kind="blob", id=digest, bytes=size, reason="being_written"))

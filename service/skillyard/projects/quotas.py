@@ -43,8 +43,8 @@ class Quotas:
             return
         if (used := await self._used(project, limit)) >= limit:
             raise RateLimited(
-                f"Project {project} stores {used:,} bytes, and its limit is {limit:,}. Delete what it no longer "
-                "needs; the room comes back at the next garbage collection.",
+                f"Project {project} stores {used:,} bytes, and its limit is {limit:,}. Prune its containers' "
+                "history (POST /containers/{id}/prune, which works over the limit), or delete what it no longer needs.",
                 code="insufficient_quota",
                 retry=False,
             )

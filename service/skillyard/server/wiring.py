@@ -20,6 +20,7 @@ from skillyard.models.settings import ModelSettings
 from skillyard.portability.erasure import Eraser
 from skillyard.portability.exports import Exports
 from skillyard.portability.imports import Imports
+from skillyard.portability.pruning import Pruner
 from skillyard.portability.settings import ArchiveSettings
 from skillyard.projects.admission import Admission
 from skillyard.projects.cipher import Cipher, stored_key
@@ -137,6 +138,7 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
         exports=Exports(storage, runs, workspaces),
         imports=Imports(storage, sessions, workspaces, settings[ArchiveSettings]),
         eraser=Eraser(storage, sessions, runs, workspaces, files),
+        pruner=Pruner(storage.catalog, workspaces),
     )
     probes: dict[str, Action] = {
         "catalog": lambda: storage.catalog.row(sa.select(1)),
@@ -160,6 +162,7 @@ def _schedule(settings: Configuration, services: Services, host: Host, replica: 
 
     schedule = [
         Every(settings[StorageSettings].gc_interval_seconds, collect_garbage),
+        Every(2, storage.update_index),
         Every(60, services.files.expire),
         Every(3600, services.attempts.expire),
         Every(3600, Erasures(storage.catalog).expire),
@@ -181,6 +184,8 @@ def _schedule(settings: Configuration, services: Services, host: Host, replica: 
         Every(5, services.eraser.expire),
         Every(memory.TRIM_SECONDS, memory.trim),
     ]
+    if seconds := host.settings.container_history_seconds:
+        schedule.append(Every(min(3600, seconds / 4), lambda: services.pruner.expire(seconds)))
     if not storage.catalog.embedded:
         schedule.append(Every(replica.lease_seconds / 2, replica.take_over))
     return schedule

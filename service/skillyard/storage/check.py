@@ -16,11 +16,12 @@ from skillyard.errors import Damaged
 from skillyard.storage import refs, schema
 from skillyard.storage.blobs import CHUNK_BYTES
 from skillyard.storage.blobstore import BlobStore
+from skillyard.storage.check_index import check_index
 from skillyard.storage.digests import Blob, Hasher
 from skillyard.storage.storage import Storage
 from skillyard.storage.tree_format import EMPTY, raw
 
-Problem = Literal["missing", "altered", "not_a_tree", "unrecorded", "broken_log", "broken_catalog"]
+Problem = Literal["missing", "altered", "not_a_tree", "unrecorded", "broken_index", "broken_log", "broken_catalog"]
 
 PARALLEL_READS = 8
 _BATCH = 1000
@@ -67,6 +68,8 @@ async def check(storage: Storage, on_blob: Callable[[], object] = lambda: None) 
                 report.faults.append(Fault(problem="broken_catalog", project=None, message=verdict))
     for project in await storage.projects():
         await asyncio.to_thread(_check_project, storage, project, report, on_blob)
+        for digest, message in sorted((await check_index(storage, project)).items()):
+            report.faults.append(Fault(problem="broken_index", project=project, digest=digest, message=message))
     return report
 
 

@@ -3,16 +3,20 @@
 Hold only what is pinned, or what some ref still holds. Anything else may be collected at any moment.
 """
 
+import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 from msgspec import Struct
 
 from skillyard.storage.prepared import Prepared, insert_missing
-from skillyard.storage.schema import refs
+from skillyard.storage.schema import pins, refs
+
+_BATCH = 500
 
 _HOLD = insert_missing(refs)
+_PIN = insert_missing(pins)
 _TREE = (
     sa.select(refs.c.digest)
     .where(refs.c.project == sa.bindparam("of"), refs.c.digest == sa.bindparam("tree"), refs.c.is_tree)
@@ -69,8 +73,25 @@ def latest_attributes(db: sa.Connection, project: str, snapshot: str) -> str | N
 
 def release(db: sa.Connection, project: str, owner: str, digests: Iterable[str] | None = None) -> None:
     """Release these digests, or all that `owner` holds."""
-    statement = sa.delete(refs).where(refs.c.project == project, refs.c.owner == owner)
-    db.execute(statement if digests is None else statement.where(refs.c.digest.in_(list(digests))))
+    own = (refs.c.project == project) & (refs.c.owner == owner)
+    release_where(db, own if digests is None else own & refs.c.digest.in_(list(digests)))
+
+
+def release_trees(db: sa.Connection, project: str, owner: str, trees: Collection[str]) -> None:
+    """Release these as trees, and as the attributes of any snapshot that `owner` goes on holding."""
+    own, listed = (refs.c.project == project) & (refs.c.owner == owner) & refs.c.is_tree, list(trees)
+    for start in range(0, len(listed), _BATCH):
+        batch = listed[start : start + _BATCH]
+        release_where(db, own & refs.c.digest.in_(batch))
+        db.execute(sa.update(refs).where(own, refs.c.attributes.in_(batch)).values(attributes=None))
+
+
+def release_where(db: sa.Connection, condition: sa.ColumnElement[bool]) -> None:
+    """The only way to delete refs. Each leaves a released pin, from which the next collection starts."""
+    released = db.execute(sa.delete(refs).where(condition).returning(refs.c.project, refs.c.digest))
+    token = secrets.token_hex(16)
+    rows = [{"project": project, "digest": digest, "writer": f"{project}:{token}"} for project, digest in released]
+    _PIN.run_each(db, [row | {"expires_at": 0} for row in rows])
 
 
 def is_held(db: sa.Connection, project: str, tree: str, *, lock: bool = False) -> bool:
@@ -85,12 +106,3 @@ def find(db: sa.Connection, project: str, *, owner: str | None = None, digest: s
     if digest is not None:
         query = query.where(refs.c.digest == digest)
     return [Ref(*row) for row in db.execute(query)]
-
-
-def roots(db: sa.Connection, project: str) -> tuple[set[str], set[str]]:
-    """The trees, and the blobs, that anyone holds."""
-    trees: set[str] = set()
-    blobs: set[str] = set()
-    for digest, is_tree in db.execute(sa.select(refs.c.digest, refs.c.is_tree).where(refs.c.project == project)):
-        (trees if is_tree else blobs).add(digest)
-    return trees, blobs

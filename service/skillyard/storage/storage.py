@@ -2,15 +2,14 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from skillyard.errors import Damaged
-from skillyard.storage import gc, refs, schema
+from skillyard.storage import gc, holders, refs, schema
 from skillyard.storage.blobs import Blobs
 from skillyard.storage.blobstore import BlobStore
 from skillyard.storage.catalog import Catalog
@@ -41,7 +40,7 @@ class Storage:
     async def collect(self, project: str, *, dry_run: bool = False) -> list[Blob]:
         """Delete the project's unreferenced blobs now, and return them.
 
-        A pass reads all of the project's refs and trees, so callers that arrive during one share the next.
+        Callers that arrive during a pass share the next.
         """
         if dry_run:
             return await gc.collect(self.catalog, self.blobs, self.trees, project, dry_run=True)
@@ -59,27 +58,17 @@ class Storage:
         below = await self.trees.closure(project, {ref.digest for ref in roots if ref.is_tree})
         return below | {ref.digest for ref in roots}
 
-    async def holders(self, project: str, digests: set[str]) -> dict[str, list[str]]:
-        """For each of these digests that is still needed, the owners that need it."""
-        roots = await self.catalog.read(lambda db: refs.find(db, project))
+    async def holders(self, project: str, digests: Collection[str], limit: int = 100) -> dict[str, list[str]]:
+        """For each of these digests that is still needed, up to `limit` of the owners that need it."""
+        with suppress(Damaged):  # Collection reports it. The owners that are not indexed yet are then left out.
+            await gc.update_index(self.catalog, self.trees, project)
+        return await holders.find(self.catalog, project, digests, limit)
 
-        @cache
-        def within(tree: str) -> frozenset[str]:
-            folders, files = self.trees.children_blocking(project, tree)
-            named = digests.intersection(folders + files)
-            for folder in folders:
-                named |= within(folder)
-            return frozenset(named)
-
-        def search() -> dict[str, list[str]]:
-            found = defaultdict(set)
-            for ref in roots:
-                with suppress(Damaged):  # The owner has been erased since its refs were read.
-                    for digest in (digests & {ref.digest}).union(within(ref.digest) if ref.is_tree else ()):
-                        found[digest].add(ref.owner)
-            return {digest: sorted(owners) for digest, owners in found.items()}
-
-        return await asyncio.to_thread(search)
+    async def update_index(self) -> None:
+        """Keep every project's index up to date, so that an erase need not."""
+        for project in await self.catalog.read(gc.changed_projects):
+            with suppress(Damaged):  # Collection reports it.
+                await gc.update_index(self.catalog, self.trees, project)
 
 
 @contextmanager

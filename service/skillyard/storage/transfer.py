@@ -25,8 +25,8 @@ _Pairs = list[tuple[sa.Table, sa.Table]]
 
 _ROWS_AT_ONCE = 200
 _BLOBS_AT_ONCE = 1000
-# The target has its own `alembic_version`. Pins and leases belong to the processes that run on the source.
-_NOT_COPIED = {"alembic_version", "pins", "leases"}
+# The target has its own `alembic_version`. Leases belong to the processes that run on the source.
+_NOT_COPIED = {"alembic_version", "leases"}
 
 
 @asynccontextmanager

@@ -18,8 +18,6 @@ from skillyard.storage.tree_paths import MAX_DEPTH, MAX_ENTRIES, Changes, Folder
 __all__ = ["EMPTY", "MAX_DEPTH", "MAX_ENTRIES", "Entry", "Folder", "Trees", "build", "expand"]
 
 _CACHED_ENTRIES = 100_000
-# Every erase walks all of its project's trees. This many digests take about 200 MB.
-_CACHED_CHILDREN = 1_500_000
 _BATCH = 512
 
 _Key = tuple[str, str]
@@ -35,9 +33,8 @@ def _weigh(entries: Folder) -> int:
 class Trees:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
-        # A tree never changes, so these are never out of date. Worker threads share them.
+        # A tree never changes, so this is never out of date. Worker threads share it.
         self._folders: LRUCache[_Key, Folder] = LRUCache(_CACHED_ENTRIES, _weigh)
-        self._children: LRUCache[_Key, Children] = LRUCache(_CACHED_CHILDREN, lambda both: sum(map(len, both)) + 3)
         self._lock = threading.Lock()
 
     async def write(self, pins: Pins, entries: Mapping[str, Entry]) -> str:
@@ -78,30 +75,42 @@ class Trees:
 
     async def closure(self, project: str, roots: Iterable[str]) -> set[str]:
         """The digest of every tree and file that these trees need, their own included."""
-        pending = list(set(roots))
         # Kept apart, since a file's bytes may happen to be a tree's.
-        trees, files = set(pending), set()
+        trees: set[str] = set()
+        files: set[str] = set()
+        named = set(roots)
 
-        def read_all(digests: list[str]) -> tuple[set[str], set[str]]:
-            found = [self.children_blocking(project, digest) for digest in digests]
-            return set().union(*(folders for folders, _ in found)), set().union(*(files for _, files in found))
+        def note(_: str, found: Children) -> None:
+            named.update(found[0])
+            files.update(found[1])
 
-        while pending:
-            batch = pending[-_BATCH:]
-            del pending[-_BATCH:]
-            unknown = sum((project, digest) not in self._children for digest in batch)
-            lanes = max(1, min(unknown, self._blobs.store.parallel_reads))
-            reads = (asyncio.to_thread(read_all, batch[lane::lanes]) for lane in range(lanes))
-            for folders, contents in await asyncio.gather(*reads):
-                pending += folders - trees
-                trees |= folders
-                files |= contents
-        files |= trees
-        return files
+        while level := list(named - trees):
+            trees.update(level)
+            named.clear()
+            await self.scan(project, level, note)
+        return files | trees
 
-    @cachedmethod(lambda self: self._children, key=lambda _, *key: key, lock=lambda self: self._lock)
-    def children_blocking(self, project: str, digest: str, /) -> Children:
-        return self._load(project, digest, children)
+    async def scan(self, project: str, digests: Sequence[str], visit: Callable[[str, Children], None]) -> None:
+        """Call `visit` with what each of these trees names: in worker threads, one at a time, in no order."""
+        visiting = threading.Lock()
+
+        def scan_all(part: Sequence[str]) -> None:
+            for digest in part:
+                found = self.children_blocking(project, digest)
+                with visiting:
+                    visit(digest, found)
+
+        lanes = min(len(digests), self._blobs.store.parallel_reads)
+        await asyncio.gather(*(asyncio.to_thread(scan_all, digests[lane::lanes]) for lane in range(lanes)))
+
+    def children_blocking(self, project: str, digest: str) -> Children:
+        """It adds nothing to the cache, which is for the folders that are in use."""
+        with self._lock:
+            cached = self._folders.get((project, digest))
+        if cached is None:
+            return self._load(project, digest, children)
+        folders = {entry.digest for entry in cached.values() if entry.kind == "folder"}
+        return tuple(folders), tuple({entry.digest for entry in cached.values() if entry.kind == "file"})
 
     @cachedmethod(lambda self: self._folders, key=lambda _, *key: key, lock=lambda self: self._lock)
     def read_blocking(self, project: str, digest: str, /) -> Folder:
@@ -111,7 +120,6 @@ class Trees:
         for digest in digests:
             with self._lock:
                 self._folders.pop((project, digest), None)
-                self._children.pop((project, digest), None)
 
     async def purge(self) -> None:
         """Forget the folders that another process has collected, since they hold file names."""

@@ -145,7 +145,11 @@ class Creation:
             return False, False
         held = refs.is_held(db, self._project, self._snapshot)
         if not held and self._snapshot != BLANK:
-            raise NotFound(f"There is no snapshot {self._snapshot!r}.", code="snapshot_not_found", param="snapshot")
+            raise NotFound(
+                f"There is no snapshot {self._snapshot!r}. If there was one, it has been pruned or erased.",
+                code="snapshot_not_found",
+                param="snapshot",
+            )
         return held, not held and _BLANK_REF.first(db, {"of": self._project}) is not None
 
     async def _attributes(self) -> str | None:

@@ -63,7 +63,7 @@ def expire(container_id: str, due: sa.ColumnElement[bool], db: sa.Connection) ->
 
 
 def _erase_contents(db: sa.Connection, state: State) -> None:
-    for table in (schema.files, schema.snapshots, schema.calls):
+    for table in (schema.files, schema.snapshots, schema.history, schema.calls):
         db.execute(sa.delete(table).where(table.c.container_id == state.id))
     logs.delete(db, state.project, state.id)
     erasures.record(db, state.project, state.id)

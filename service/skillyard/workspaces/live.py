@@ -16,6 +16,7 @@ from skillyard.storage import refs
 from skillyard.storage.folder import disk_errors
 from skillyard.storage.pins import Pins
 from skillyard.storage.prepared import Prepared
+from skillyard.workspaces import history
 from skillyard.workspaces.capture import DATA, Area, SnapshotBuilder, tree_of
 from skillyard.workspaces.host import Host
 from skillyard.workspaces.listing import ChangedFiles, Revision, revise
@@ -61,6 +62,9 @@ class Commit:
         self.also(lambda db: refs.hold(db, self._project, self._id, trees=trees, blobs=blobs))
 
     def advance(self, snapshot: str, attributes: str | None) -> None:
+        replaced = self.snapshot, self.attributes
+        if replaced != (snapshot, attributes):
+            self.also(lambda db: history.add(db, self._id, *replaced))
         self.state["snapshot"] = self.snapshot = snapshot
         self.state["attributes"] = self.attributes = attributes
         self.also(lambda db: refs.hold_snapshot(db, self._project, self._id, snapshot, attributes))

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from skillyard.errors import NotFound
 from skillyard.paging import PageRequest
 from skillyard.skills.registry import Skills
+from skillyard.storage.digests import Blob
 from skillyard.workspaces import erasing
 from skillyard.workspaces.creation import Creation, NewContainer
 from skillyard.workspaces.host import Host
@@ -82,12 +83,13 @@ class Workspaces:
         with suppress(NotFound):
             await self._catalog.write(partial(erasing.forget_calls, project, container_id, call_ids))
 
-    async def purge(self, project: str) -> None:
-        """Removes unreferenced data from the store, the caches and the catalog's files."""
-        await self._storage.collect(project)
+    async def purge(self, project: str) -> list[Blob]:
+        """Removes unreferenced data from the store, the caches and the catalog's files, and returns the blobs."""
+        removed = await self._storage.collect(project)
         await self._host.skill_cache.purge(project)
         await self._host.builds.sweep(project)
         await self._catalog.scrub()
+        return removed
 
     async def expire(self) -> None:
         """Each replica expires the containers that it holds, since only it knows whether they are busy."""

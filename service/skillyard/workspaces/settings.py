@@ -10,6 +10,10 @@ class WorkspaceSettings(Struct, frozen=True, kw_only=True):
     unstored_container_seconds: Annotated[
         float, Meta(gt=0, description="How long a container made by an unstored run may be idle before it is erased.")
     ] = 86_400
+    container_history_seconds: Annotated[
+        Annotated[float, Meta(gt=0)] | None,
+        Meta(description="Prune a container's capture this long after a newer one replaced it. Default: never."),
+    ] = None
     max_running_containers: Annotated[
         int,
         Meta(ge=1, description="On each replica. At the limit, one sleeps to make room. Projects share them."),

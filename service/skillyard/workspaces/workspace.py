@@ -9,7 +9,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from skillyard.errors import InvalidRequest, SkillyardError, Unavailable
+from skillyard.errors import InvalidRequest, NotFound, SkillyardError, Unavailable
 from skillyard.journal import logs
 from skillyard.journal.events import Event
 from skillyard.paging import Page, PageRequest
@@ -155,16 +155,19 @@ class Workspace:
     async def network(self) -> SealedPolicy:
         return (await self._state()).network
 
-    async def snapshot(self) -> Snapshot:
-        """Captures /mnt/data and $HOME. A sleeping container is not woken."""
+    async def snapshot(self, response_id: str | None = None) -> Snapshot:
+        """Captures /mnt/data and $HOME. A sleeping container is not woken.
+
+        A snapshot that a response takes can be pruned, but only after that response has ended.
+        """
 
         def record_last_capture(db: sa.Connection) -> Snapshot:
             state = usable(find(db, self.project, self.id, lock=True))
             snapshot = control.new_snapshot(state.snapshot, state.attributes)
-            control.record_snapshot(db, self.project, self.id, snapshot)
+            control.record_snapshot(db, self.project, self.id, snapshot, response_id)
             return snapshot
 
-        return await self.perform(control.TakeSnapshot()) or await self._catalog.write(record_last_capture)
+        return await self.perform(control.TakeSnapshot(response_id)) or await self._catalog.write(record_last_capture)
 
     async def capture(self) -> tuple[str, str | None]:
         """The digests of the content and the attributes. Unlike `snapshot`, it adds nothing to the container's log."""
@@ -192,10 +195,15 @@ class Workspace:
         return Page.of([listing.file_of(row) for row in rows], request)
 
     async def file(self, file_id: str) -> ContainerFile:
-        """Earlier versions too."""
+        """Earlier versions too, until they are pruned."""
         row = await self._catalog.row(listing.versions(self.id).where(schema.files.c.id == file_id))
         if row is None:
             raise files.no_such_file(file_id)
+        if row.place is None and await self._storage.blobs.size(self.project, row.digest) is None:
+            raise NotFound(
+                f"{file_id} is an earlier version of a file, and was pruned with the container's history.",
+                code="container_file_pruned",
+            )
         return listing.file_of(row)
 
     async def remove(self, file_id: str) -> None:

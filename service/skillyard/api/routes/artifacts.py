@@ -25,7 +25,9 @@ async def _reply(digest: str, request: Request, storage: Storage) -> Stream:
     size = await storage.blobs.size(request.auth.project, digest)
     if size is None:
         raise NotFound(
-            f"There is no artifact {digest!r}. A digest is `sha256:` and 64 digits.", code="artifact_not_found"
+            f"There is no artifact {digest!r}. A digest is `sha256:` and 64 digits. If there was one, it has been "
+            "pruned or erased, or was left out of an imported archive.",
+            code="artifact_not_found",
         )
     return await blob_attachment(request, storage.blobs, Blob(digest, size), immutable=True)
 

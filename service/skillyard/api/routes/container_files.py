@@ -108,7 +108,7 @@ async def download_container_file(
 async def delete_container_file(
     container_id: FromPath[str], file_id: FromPath[str], services: Wired, caller: Caller
 ) -> ContainerFileDeleted:
-    """Remove a file from /mnt/data. Earlier captures keep its bytes until the container is erased."""
+    """Remove a file from /mnt/data. Earlier captures keep its bytes until they are pruned or erased."""
     workspace = await services.workspaces.open(caller.project, container_id)
     await workspace.remove(file_id)
     return ContainerFileDeleted(id=file_id)

@@ -12,6 +12,7 @@ from skillyard.paging import Page
 from skillyard.skills.references import SkillRequests
 from skillyard.workspaces import records
 from skillyard.workspaces.catalogue import DEFAULT_BUDGET
+from skillyard.workspaces.history import Pruned
 from skillyard.workspaces.naming import Names
 from skillyard.workspaces.network.policy import NetworkPolicy, PolicyView
 from skillyard.workspaces.operations.files import target_of, upload_of
@@ -104,6 +105,12 @@ class LoadRequest(Struct, kw_only=True):
     ] = DEFAULT_BUDGET
 
 
+class PruneRequest(Struct, kw_only=True):
+    keep: Annotated[
+        int, Meta(ge=1, le=1_000_000, description="How many of the newest captures stay, the current one included.")
+    ] = 1
+
+
 @post("/", operation_id="createContainer", status_code=200, needs=Permission.RUN)
 async def create_container(data: JSONBody[CreateContainer], services: Wired, caller: Caller) -> Container:
     """Start a container, blank or as a fork of a snapshot."""
@@ -180,6 +187,17 @@ async def list_snapshots(
     return Page.cut_from(await workspace.snapshots(), paging)
 
 
+@post("/{container_id:str}/prune", operation_id="pruneContainer", status_code=200, needs=Permission.RUN)
+async def prune_container(
+    container_id: FromPath[str], services: Wired, caller: Caller, data: JSONBody[PruneRequest | None] = None
+) -> Pruned:
+    """Forget earlier captures, and delete the file versions that only they held. This works over the quota too.
+
+    Explicit snapshots, and what stored sessions hold, stay.
+    """
+    return await services.pruner.prune(caller.project, container_id, (data or PruneRequest()).keep)
+
+
 @get("/{container_id:str}/events", operation_id="listContainerEvents", needs=Permission.READ)
 async def list_container_events(
     container_id: FromPath[str],
@@ -205,6 +223,7 @@ router = Router(
         get_loaded_skills,
         create_snapshot,
         list_snapshots,
+        prune_container,
         list_container_events,
     ],
 )

@@ -123,7 +123,7 @@ class RunContainer:
         self._unimported = await self._tables.import_placed(workspace, placed)
         loaded, network = await workspace.loaded(), await workspace.network()
         on_record = self._run.stored or "events" in self._run.request.include
-        snapshot = await workspace.snapshot() if on_record else None
+        snapshot = await workspace.snapshot(self._run.id) if on_record else None
         files = [_placed_file(one) for one in placed if one.outcome != "skipped"]
         warnings = [*loaded.warnings, *renamed, *self._unimported]
         changes = [f"{one.file.path} was replaced by a new upload." for one in placed if one.outcome == "replaced"]
@@ -179,7 +179,7 @@ class RunContainer:
         if not self._open:
             return
         workspace, bodies = self.workspace, self._run.recorder.bodies
-        snapshot = await workspace.snapshot()
+        snapshot = await workspace.snapshot(self._run.id)
         listed = {artifact.path: artifact for artifact in artifacts_of(bodies)}
         ran = [body for body in bodies if isinstance(body, events.ShellRan)]
         started = bodies[0].created_at if isinstance(bodies[0], events.ResponseStarted) else time.time()

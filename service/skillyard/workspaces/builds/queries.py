@@ -104,7 +104,7 @@ def sweep(db: sa.Connection, project: str | None) -> None:
     old = builds.c.finished_at < time.time() - _UNCLAIMED_SECONDS
     owners = sa.select(builds.c.project, sa.literal(_TEMPORARY_OWNER) + builds.c.log_digest).where(old)
     if project is None:
-        db.execute(sa.delete(schema.refs).where(sa.tuple_(_roots.project, _roots.owner).in_(owners)))
+        refs.release_where(db, sa.tuple_(_roots.project, _roots.owner).in_(owners))
     scope = old if project is None else builds.c.project == project
     db.execute(sa.delete(builds).where(scope, ~_HELD, ~_VERSION_EXISTS))
 

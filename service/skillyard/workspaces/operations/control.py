@@ -43,6 +43,7 @@ class SetNetwork(Repeatable[None], frozen=True):
 
 class TakeSnapshot(Repeatable[Snapshot | None], frozen=True):
     wakes = False
+    response_id: str | None = None
 
     async def apply(self, live: LiveContainer, emit: Emit) -> Snapshot:
         live.touch()
@@ -51,7 +52,7 @@ class TakeSnapshot(Repeatable[Snapshot | None], frozen=True):
     async def _take(self, live: LiveContainer) -> Snapshot:
         async with live.saving(DATA, HOME) as (commit, _):
             snapshot = new_snapshot(commit.snapshot, commit.attributes)
-            commit.also(lambda db: record_snapshot(db, live.project, live.id, snapshot))
+            commit.also(lambda db: record_snapshot(db, live.project, live.id, snapshot, self.response_id))
         return snapshot
 
 
@@ -59,12 +60,15 @@ def new_snapshot(digest: str, attributes: str | None) -> Snapshot:
     return Snapshot(id=new_id("snap"), digest=digest, attributes=attributes, created_at=int(time.time()))
 
 
-def record_snapshot(db: sa.Connection, project: str, container_id: str, snapshot: Snapshot) -> None:
+def record_snapshot(
+    db: sa.Connection, project: str, container_id: str, snapshot: Snapshot, response_id: str | None
+) -> None:
     row = {
         "container_id": container_id,
         "id": snapshot.id,
         "digest": snapshot.digest,
         "attributes": snapshot.attributes,
+        "response_id": response_id,
     }
     db.execute(sa.insert(snapshots), row | {"created_at": snapshot.created_at})
     refs.set_attributes(db, project, container_id, snapshot.digest, snapshot.attributes)
