@@ -9,8 +9,6 @@ from contextlib import closing
 from itertools import count
 from pathlib import Path
 
-from skillyard.storage.digests import digest_of, hex_of
-from skillyard.storage.trees import Entry, build
 from tests.bench.measuring import Watch, run, seconds
 from tests.bench.nginx import HOST, nginx
 from tests.bench.results import Result
@@ -171,33 +169,3 @@ def registry(bench, scale=1):
             )
     yield Result(f"List and look up among {many:,} skill versions", us, "among 1,000", them, 2)
     yield watch.growth()
-
-
-def _fill_store(server, versions):
-    """A tree and a ref for each version, in which one file of five is new. A collection never reads the files."""
-    common, refs, blobs = {f"{n}.py": Entry("file", digest_of(bytes(n)), n) for n in range(4)}, [], []
-    for n in range(versions):
-        root, written = build(common | {"SKILL.md": (own := Entry("file", digest_of(b"%d" % n), 1))})
-        (folder := server.data_dir / "blobs/default/sha256" / hex_of(root)[:2]).mkdir(parents=True, exist_ok=True)
-        (folder / hex_of(root)).write_bytes(written[root][0])
-        refs.append((f"version-{n}", root))
-        blobs += [(root,), (own.digest,)]
-    with closing(sqlite3.connect(server.data_dir / "catalog.db", timeout=60)) as db, db:
-        db.executemany("INSERT INTO refs VALUES ('default', ?, ?, true)", refs)
-        db.executemany("INSERT INTO blobs (project, digest, size, condemned) VALUES ('default', ?, 1, false)", blobs)
-
-
-def erase(bench):
-    def delete():
-        wire.exec(container := wire.create(), "echo notes > notes.txt")
-        return seconds(wire.call, "DELETE", container)
-
-    for versions in (0, bench.size(100_000)):
-        with bench.server() as (server, wire):
-            _fill_store(server, versions)
-            with Watch(server) as watch:
-                first, (later,) = delete(), bench.compare(5, delete, warm_up=0)
-        yield Result(f"Erase a container beside {versions:,} skill versions", later)
-    yield Result("… the first time after a start", [first])
-    yield watch.growth()
-    yield watch.health()
