@@ -4,11 +4,12 @@ from hypothesis import strategies as st
 
 from skillyard.runs.tools.search.citations import cite
 from skillyard.runs.tools.search.fetching import Download
-from skillyard.runs.tools.search.filters import Address, Filters
+from skillyard.runs.tools.search.filters import Filters
 from skillyard.runs.tools.search.reading import Page, Reader, Unreadable
 from skillyard.runs.tools.search.searxng import literal
 from skillyard.sessions.events import ROOT, Fact, Input, SearchHit
 from skillyard.sessions.items import Search, TextResult, WebSearchCall
+from skillyard.workspaces.network.urls import Address
 from skillyard_workers.egress.decisions import Refused
 
 SHOWN = ["https://a.test/tide", "https://a.test/Moon_(body)", "https://a.test/é"]

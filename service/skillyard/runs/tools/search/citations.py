@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from skillyard.runs.tools.search.filters import Address
 from skillyard.sessions.events import Fact, item_of
 from skillyard.sessions.items import Search, TextResult, UrlCitation, WebSearchCall
+from skillyard.workspaces.network.urls import Address
 from skillyard_workers.egress.decisions import Refused
 
 _URL = r"https?://(?:[^\s<>\"`()\[\]，。；）]|\([^\s()]{0,200}\)){1,4000}"

@@ -8,8 +8,9 @@ from urllib.parse import urljoin
 
 import h11
 
-from skillyard.runs.tools.search.filters import Address, Filters
+from skillyard.runs.tools.search.filters import Filters
 from skillyard.workspaces.network.rules import EgressRules
+from skillyard.workspaces.network.urls import Address
 from skillyard_workers.egress.decisions import Decision, Failed, Refused, Stopped
 from skillyard_workers.egress.dialer import Link
 from skillyard_workers.egress.peer import Peer

@@ -1,51 +1,14 @@
 """Which addresses a request lets the model see and open."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Self
-from urllib.parse import quote, urlsplit
 
 from msgspec.structs import replace
 
 from skillyard.projects.secrets import parse_domain
 from skillyard.sessions.events import HitFilter, SearchHit
+from skillyard.workspaces.network.urls import Address
 from skillyard_workers.egress.decisions import Refused
 from skillyard_workers.egress.hosts import Hostname, Pattern, any_covers
-from skillyard_workers.egress.policy import HTTP, HTTPS, Origin, parse_origin
-
-MAX_URL_LENGTH = 4000
-
-_PORTS = {"http": HTTP, "https": HTTPS}
-
-
-@dataclass(frozen=True)
-class Address:
-    """A URL, read once, so that the filter and the fetch mean the same host."""
-
-    scheme: str
-    origin: Origin
-    target: str
-
-    @classmethod
-    def parse(cls, url: str) -> Self:
-        try:
-            parts = urlsplit(url.strip())
-            target = quote(parts.path + ("?" + parts.query if parts.query else ""), safe="%/?:@!$&'()*+,;=[]")
-        except ValueError:
-            parts = None
-        if not parts or parts.scheme not in _PORTS or len(url) > MAX_URL_LENGTH:
-            raise Refused(
-                "invalid_request", f"A URL starts with http:// or https://, and has up to {MAX_URL_LENGTH} characters."
-            )
-        return cls(parts.scheme, parse_origin(parts.netloc, _PORTS[parts.scheme]), "/" + target.removeprefix("/"))
-
-    @property
-    def on_its_usual_port(self) -> bool:
-        return self.origin.port == _PORTS[self.scheme]
-
-    def __str__(self) -> str:
-        port = "" if self.on_its_usual_port else f":{self.origin.port}"
-        return f"{self.scheme}://{self.origin.host}{port}{self.target}"
 
 
 class Filters:

@@ -20,7 +20,7 @@ from skillyard.runs.tools.container import RunContainer
 from skillyard.runs.tools.provider import ToolProvider
 from skillyard.runs.tools.search.citations import cite
 from skillyard.runs.tools.search.fetching import Fetcher
-from skillyard.runs.tools.search.filters import MAX_URL_LENGTH, Filters
+from skillyard.runs.tools.search.filters import Filters
 from skillyard.runs.tools.search.reading import MAX_TITLE, Page, Reader, Unreadable, one_line
 from skillyard.runs.tools.search.searxng import SearchFailed, Searxng, literal
 from skillyard.runs.tools.search.settings import SearchSettings
@@ -31,6 +31,7 @@ from skillyard.sessions.items import Annotation, FunctionCall, TextResult, WebSe
 from skillyard.sessions.plain import OPEN_PAGE, WEB_SEARCH, search_text
 from skillyard.storage.digests import digest_of
 from skillyard.storage.pins import Pins
+from skillyard.workspaces.network.urls import MAX_URL_LENGTH
 from skillyard_workers.egress.decisions import Decision, Stopped
 
 _SIZES = {"low": (5, 4_000), "medium": (8, 10_000), "high": (15, 25_000)}
