@@ -10,9 +10,10 @@ from tests.rigs.model_server import HOSTED_SHELL, shell
 from tests.rigs.packages import skill_zip
 
 # What docs/operations.md promises, stated apart from the code that enforces it.
-READ_ONLY_POSTS = {"/v1/containers/{container_id}/query"}
+READ_ONLY_POSTS = {"/v1/containers/{container_id}/query", "/v1/artifacts/{digest}/links"}
 # A valid request for each route that needs one, so that only the id can be at fault.
 REQUESTS = {
+    "/v1/artifacts/{digest}/links": {"json": {}},
     "/v1/containers/{container_id}/exec": {"json": {"commands": ["true"]}},
     "/v1/containers/{container_id}/files": {"files": {"file": ("a.txt", b"a")}},
     "/v1/containers/{container_id}/query": {"json": {"sql": "select 1"}},
@@ -24,6 +25,9 @@ REQUESTS = {
     "/v1/skills/{skill_id}": {"json": {"default_version": "1"}},
     "/v1/skills/{skill_id}/labels/{label}": {"json": {"version": "1"}},
     "/v1/skills/{skill_id}/versions": {"files": {"files": ("demo.zip", skill_zip())}},
+    "/v1/webhook_endpoints/{webhook_endpoint_id}": {"json": {"name": "Theirs"}},
+    "/v1/webhook_endpoints/{webhook_endpoint_id}/rotate_secret": {"json": {}},
+    "/v1/webhook_endpoints/{webhook_endpoint_id}/test": {"json": {"event_type": "response.failed"}},
 }
 
 
@@ -31,7 +35,9 @@ def allowed(scope, method, path):
     reads = method in ("get", "head") or path in READ_ONLY_POSTS
     if path.startswith("/v1/skills"):
         return reads or scope == "publish"
-    if path.startswith("/v1/secrets"):
+    if path.startswith("/v1/feeds"):
+        return reads
+    if path.startswith(("/v1/secrets", "/v1/webhook_")):
         return reads and scope != "publish"
     return scope == "run" or (scope == "read" and reads)
 
@@ -57,7 +63,11 @@ def ids(owner, model_server):
     script = model_server.script(shell("echo made > made.txt"), "Done.")
     response = owner.post("/responses", {"model": script.name, "input": "Go.", "tools": [HOSTED_SHELL], "store": True})
     owner.post("/secrets", {"name": "TOKEN", "value": "the owner's secret", "domains": ["api.test"]})
+    # Nothing is ever sent to it: the owner has no background run, and never asks for a test.
+    endpoint = {"name": "App", "url": "https://api.test/hook", "event_types": ["response.failed"]}
     return {
+        "feed_id": owner.post("/feeds", {})["id"],
+        "webhook_endpoint_id": owner.post("/webhook_endpoints", endpoint)["id"],
         "skill_id": skill["id"],
         "version": "1",
         "label": "prod",
@@ -107,7 +117,11 @@ def test_another_project_finds_none_of_the_ids(api, owner, routes, ids):
 
 
 def test_another_projects_lists_are_empty(api, routes, ids):
-    lists = [path for method, path in routes if method == "get" and re.fullmatch(r"/v1/(?!models)\w+", path)]
+    lists = [
+        path
+        for method, path in routes
+        if method == "get" and re.fullmatch(r"/v1/(?!models|webhook_event_types)\w+", path)
+    ]
     assert len(lists) >= 4
     assert {path: api.get(path.removeprefix("/v1"))["data"] for path in lists} == {path: [] for path in lists}
 

@@ -15,16 +15,18 @@ from tests.rigs.story import SALES, publish, stamper, tell_story
 CHECKS = ["not_a_server_error", "response_schema_conformance", "content_type_conformance"]
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "12")
 SECRET = {"name": "TOKEN", "value": "a made-up token", "domains": ["api.test"]}
+ENDPOINT = {"name": "App", "url": "https://api.test/hook", "event_types": ["response.failed"]}
 ITEMS = {"items": [{"role": "user", "content": "Hi."}]}
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def story(start_server, model_server):
-    """On a server of its own, whose default model always answers."""
+def story(start_server, model_server, sites):
+    """On a server of its own, whose default model always answers, and which can reach only one test site."""
     model = model_server.script(lambda request: "Done.").name
-    return tell_story(start_server(**model_server.settings | {"model": model, "egress_allow": []}).api, model_server)
+    settings = model_server.settings | sites.settings | {"model": model, "egress_allow": ["api.test"]}
+    return tell_story(start_server(**settings).api, model_server)
 
 
 @pytest.fixture
@@ -37,6 +39,8 @@ def ids(story):
     api.post("/secrets", SECRET)
     box.snapshot()
     return {
+        "feed_id": api.post("/feeds", {})["id"],
+        "webhook_endpoint_id": api.post("/webhook_endpoints", ENDPOINT)["id"],
         "skill_id": story.skill["id"],
         "version": "1",
         "label": "prod",
@@ -68,13 +72,16 @@ def valid_requests(story, ids):
         "cancelResponse": [{"ids": {"response_id": background}}],
         "compactResponse": [{"json": run}],
         "countInputTokens": [{"json": run}],
+        "createArtifactLink": [{"json": {"filename": "more.csv"}}],
         "createContainer": [{"json": {"name": "box"}}],
         "createContainerFile": [{"files": {"file": ("b.txt", b"b")}}],
         "createConversation": [{"json": ITEMS}],
+        "createFeed": [{"json": {}}],
         "createFile": [{"data": {"purpose": "user_data"}, "files": {"file": ("b.txt", b"b")}}],
         "createResponse": [{"json": run}, {"json": run | {"stream": True}}],
         "createSkill": [{"files": {"files": ("skill.zip", stamper("other"))}}],
         "createSkillVersion": [{"files": {"files": ("skill.zip", stamper(word="sealed"))}}],
+        "createWebhookEndpoint": [{"json": ENDPOINT}],
         "deleteTable": [{"ids": {"name": "sales"}}],
         "execCommands": [{"json": commands}, {"json": commands | {"stream": True}}],
         "exportSession": [{"params": {"format": name}} for name in ("archive", "markdown", "anthropic")],
@@ -84,10 +91,13 @@ def valid_requests(story, ids):
         "loadSkills": [{"json": {"skills": [{"type": "skill_reference", "skill_id": ids["skill_id"]}]}}],
         "queryTables": [{"json": query}, {"json": query, "params": {"format": "csv"}}],
         "retainSession": [{"json": {"retention_seconds": 3600}}],
+        "rotateWebhookSecret": [{"json": {}}],
         "setSecret": [{"json": SECRET}],
         "setSkillLabel": [{"json": {"version": "2"}}],
+        "testWebhookEndpoint": [{"json": {"event_type": "response.failed"}}],
         "updateConversation": [{"json": {"metadata": {"topic": "sales"}}}],
         "updateSkill": [{"json": {"default_version": "2"}}],
+        "updateWebhookEndpoint": [{"json": {"name": "Renamed"}}],
     }
 
 

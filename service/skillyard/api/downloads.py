@@ -54,12 +54,20 @@ async def attachment(
 
 
 async def blob_attachment(
-    request: Request, blobs: Blobs, blob: Blob, filename: str | None = None, *, immutable: bool = False
+    request: Request,
+    blobs: Blobs,
+    blob: Blob,
+    filename: str | None = None,
+    *,
+    immutable: bool = False,
+    project: str | None = None,
+    media_type: str = BINARY,
 ) -> Stream:
-    """One of the caller's blobs, with ETag, Range and HEAD. `immutable` is for URLs that name the digest."""
-    project, etag = request.auth.project, f'"{blob.digest}"'
+    """A blob of `project`, or the caller's, with ETag, Range and HEAD. `immutable` is for URLs that name the digest."""
+    project, etag = project or request.auth.project, f'"{blob.digest}"'
     filename = filename or hex_of(blob.digest)
     headers = {
+        "content-type": media_type,
         "etag": etag,
         "accept-ranges": "bytes",
         "cache-control": "private, max-age=31536000, immutable" if immutable else "private, no-cache",

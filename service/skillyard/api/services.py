@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from litestar.types import Message
 
+from skillyard.feeds.service import Feeds
 from skillyard.files.files import Files
+from skillyard.files.links import Links
 from skillyard.models.routing import Models
 from skillyard.portability.erasure import Eraser
 from skillyard.portability.exports import Exports
@@ -20,6 +22,7 @@ from skillyard.sessions.sessions import Sessions
 from skillyard.skills.registry import Skills
 from skillyard.storage.storage import Storage
 from skillyard.tables.tables import Tables
+from skillyard.webhooks.service import Webhooks
 from skillyard.workspaces.builds.service import Builds
 from skillyard.workspaces.service import Workspaces
 
@@ -44,4 +47,8 @@ class Services:
     exports: Exports
     imports: Imports
     eraser: Eraser
+    links: Links
+    feeds: Feeds
+    webhooks: Webhooks
+    public_url: str | None
     pruner: Pruner

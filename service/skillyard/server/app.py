@@ -4,7 +4,7 @@ from litestar import Litestar, Router
 from litestar.routes import HTTPRoute
 from litestar.types import ASGIApp, ControllerRouterHandler
 
-from skillyard.api import failures, spec
+from skillyard.api import failures, public, spec
 from skillyard.api.admission import BearerAuth
 from skillyard.api.content_types import ContentTypeCheck
 from skillyard.api.handlers import providers
@@ -17,6 +17,7 @@ from skillyard.api.routes import (
     container_files,
     containers,
     conversations,
+    feeds,
     files,
     models,
     responses,
@@ -24,6 +25,7 @@ from skillyard.api.routes import (
     sessions,
     skills,
     tables,
+    webhooks,
 )
 from skillyard.api.warnings import Warnings
 from skillyard.console.site import root, site
@@ -47,6 +49,7 @@ def build_app(wiring: Wiring, settings: ServerSettings, requests: OpenRequests) 
             container_files.router,
             containers.router,
             conversations.router,
+            feeds.router,
             files.router,
             models.router,
             responses.router,
@@ -54,13 +57,14 @@ def build_app(wiring: Wiring, settings: ServerSettings, requests: OpenRequests) 
             sessions.router,
             skills.router,
             tables.router,
+            webhooks.router,
         ],
         # Without the lambda, Litestar would deep-copy them.
         middleware=[lambda app: auth(content_type(retries(warnings(app))))],
     )
     dependencies = providers(services)
     reference = reference_routes(lambda: spec.describe(v1, dependencies))
-    routes: list[ControllerRouterHandler] = [v1, health_routes(wiring), reference, root, site(services)]
+    routes: list[ControllerRouterHandler] = [v1, public.router, health_routes(wiring), reference, root, site(services)]
     if not services.storage.catalog.embedded:
         routes.append(operations_route)
     app = Litestar(

@@ -30,6 +30,7 @@ from skillyard.skills.settings import SkillSettings
 from skillyard.storage.settings import StorageSettings
 from skillyard.tables.settings import TableSettings
 from skillyard.text import decode_strictly
+from skillyard.webhooks.settings import WebhookSettings
 from skillyard.workspaces.builds.settings import BuildSettings
 from skillyard.workspaces.images.settings import DockerSettings, ImageSettings, KubernetesSettings
 from skillyard.workspaces.network.settings import EgressSettings
@@ -65,6 +66,7 @@ SECTIONS: tuple[type[Struct], ...] = (
     KubernetesSettings,
     TableSettings,
     EgressSettings,
+    WebhookSettings,
 )
 
 

@@ -1,3 +1,4 @@
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -8,6 +9,10 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
 
     host: Annotated[str, Meta(description="The address to listen on.")] = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535, description="The port to listen on. 0 picks a free one.")] = 8420
+    public_url: Annotated[
+        str | None,
+        Meta(description="What links and feeds start with. Unset, the address that their request was sent to."),
+    ] = None
     replicas: Annotated[
         int,
         Meta(ge=1, description="How many servers share this installation. Above 1, unshareable settings are refused."),
@@ -27,3 +32,7 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
     tracing: Annotated[
         bool, Meta(description="Send OpenTelemetry traces where the `OTEL_*` variables say. Needs the `tracing` extra.")
     ] = False
+
+    def __post_init__(self) -> None:
+        if self.public_url and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", self.public_url):
+            raise ValueError("public_url must look like https://skillyard.example.com, with no login or query")

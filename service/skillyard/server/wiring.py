@@ -13,7 +13,9 @@ from prometheus_client import Gauge
 
 from skillyard.api.services import Services
 from skillyard.errors import Conflict, Damaged, InvalidRequest
+from skillyard.feeds.service import Feeds
 from skillyard.files.files import Files
+from skillyard.files.links import Links
 from skillyard.files.settings import FileSettings
 from skillyard.models.routing import Models
 from skillyard.models.settings import ModelSettings
@@ -52,6 +54,10 @@ from skillyard.storage.storage import Storage, open_storage
 from skillyard.tables.helper import HELPERS
 from skillyard.tables.settings import TableSettings
 from skillyard.tables.tables import Tables
+from skillyard.webhooks.dispatcher import Dispatcher
+from skillyard.webhooks.sender import Sender
+from skillyard.webhooks.service import Webhooks
+from skillyard.webhooks.settings import WebhookSettings
 from skillyard.workspaces.builds.service import Builds
 from skillyard.workspaces.builds.settings import BuildSettings
 from skillyard.workspaces.host import Host
@@ -119,6 +125,10 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
         await runs.leases.lapse_all()
     stack.push_async_callback(runs.scheduler.close)
 
+    sender = Sender(network.rules, settings[WebhookSettings].webhook_timeout_seconds)
+    dispatcher = Dispatcher(storage.catalog, cipher, sender, settings[WebhookSettings])
+    stack.push_async_callback(dispatcher.close)
+
     services = Services(
         storage=storage,
         admission=Admission(keys, Quotas(storage.blobs, settings[ProjectSettings])),
@@ -126,6 +136,10 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
         replies=ResultCache(Erasures(storage.catalog), max_bytes=32 << 20, seconds=KEY_SECONDS),
         cipher=cipher,
         secrets=secrets,
+        links=Links(storage.blobs, keys, cipher),
+        feeds=Feeds(storage, skills),
+        webhooks=Webhooks(storage.catalog, cipher, sender),
+        public_url=settings[ServerSettings].public_url,
         files=files,
         skills=skills,
         workspaces=workspaces,
@@ -145,7 +159,8 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
         "blobs": lambda: asyncio.to_thread(storage.blobs.store.ping),
         "runtime": host.sandboxes.check,
     }
-    return Wiring(services=services, schedule=_schedule(settings, services, host, replica), probes=probes)
+    schedule = [*_schedule(settings, services, host, replica), Every(0.5, dispatcher.start_due)]
+    return Wiring(services=services, schedule=schedule, probes=probes)
 
 
 def _schedule(settings: Configuration, services: Services, host: Host, replica: Replica) -> list[Every]:

@@ -1,11 +1,11 @@
-from litestar import Router, get, head
-from litestar.params import FromPath
+from litestar import Router, get, head, post
+from litestar.params import FromPath, JSONBody
 from litestar.response import Stream
 
 from skillyard.api.downloads import BINARY, blob_attachment
 from skillyard.api.handlers import Permission, Request, Wired
-from skillyard.errors import NotFound
-from skillyard.storage.digests import Blob
+from skillyard.api.public import base_url
+from skillyard.files.links import ArtifactLink, LinkRequest, find_artifact
 from skillyard.storage.storage import Storage
 
 
@@ -21,15 +21,17 @@ async def describe_artifact(digest: FromPath[str], request: Request, services: W
     return await _reply(digest, request, services.storage)  # type: ignore[return-value]  # Litestar insists on None for HEAD.
 
 
+@post("/{digest:str}/links", operation_id="createArtifactLink", status_code=200, needs=Permission.READ)
+async def create_link(
+    digest: FromPath[str], data: JSONBody[LinkRequest], request: Request, services: Wired
+) -> ArtifactLink:
+    """Make a URL that downloads a blob with no key, until it expires or the blob is gone."""
+    return await services.links.create(request.auth, digest, data, base_url(request, services.public_url))
+
+
 async def _reply(digest: str, request: Request, storage: Storage) -> Stream:
-    size = await storage.blobs.size(request.auth.project, digest)
-    if size is None:
-        raise NotFound(
-            f"There is no artifact {digest!r}. A digest is `sha256:` and 64 digits. If there was one, it has been "
-            "pruned or erased, or was left out of an imported archive.",
-            code="artifact_not_found",
-        )
-    return await blob_attachment(request, storage.blobs, Blob(digest, size), immutable=True)
+    blob = await find_artifact(storage.blobs, request.auth.project, digest)
+    return await blob_attachment(request, storage.blobs, blob, immutable=True)
 
 
-router = Router("/artifacts", tags=["Artifacts"], route_handlers=[download_artifact, describe_artifact])
+router = Router("/artifacts", tags=["Artifacts"], route_handlers=[download_artifact, describe_artifact, create_link])

@@ -1,7 +1,10 @@
 """The set-up that a new run and a resumed one share."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Protocol
+
+import sqlalchemy as sa
 
 from skillyard.runs.dependencies import Dependencies
 from skillyard.runs.loop.agent import Agent
@@ -18,6 +21,7 @@ from skillyard.runs.wire.output import Output, Slot
 from skillyard.runs.wire.request import ResponseRequest
 from skillyard.sessions import events
 from skillyard.sessions.events import ROOT, Reason
+from skillyard.webhooks import queue
 
 
 class Closable(Protocol):
@@ -87,6 +91,8 @@ class RunnerFactory:
         feed = Feed(resumed.next_sequence if resumed else 0) if streams else None
         if feed and request.background:
             recorder.store_frames(feed)
+        if request.background:
+            recorder.at_end(partial(_queue_webhooks, recorder))
         begun = resumed.unfinished if resumed else {}
         taken = [*begun, *(index for index, _ in filter(None, map(events.output_of, recorder.bodies)))]
         names_agents = bool(request.multi_agent and request.multi_agent.enabled)
@@ -94,3 +100,8 @@ class RunnerFactory:
         unfinished = [Slot(feed, index, item) for index, item in begun.items()]
         run = Run(request, recorder, output, self.deps.models, self.deps.settings, keyed=keyed, unfinished=unfinished)
         return Runner(run, RunContainer(run, self.deps), self._providers)
+
+
+def _queue_webhooks(recorder: Recorder, db: sa.Connection) -> None:
+    end = next(body for body in reversed(recorder.bodies) if isinstance(body, events.ResponseFinished))
+    queue.add(db, recorder.lease.project, f"response.{end.status}", end.response_id, end.completed_at)

@@ -1,0 +1,127 @@
+"""A skill as a feed serves it: a bare SKILL.md if it has no other file, and otherwise a zip with its files at the root.
+
+Clients take a changed digest for a new version, so a version must give the same bytes on every replica and in every
+release. That is why the zip is not compressed: zlib's output differs between its builds.
+"""
+
+import asyncio
+import stat
+import tempfile
+import zipfile
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import ExitStack
+from typing import IO
+
+from cachetools import LRUCache
+from msgspec import Struct
+
+from skillyard.errors import TooLarge
+from skillyard.feeds.index import Kind
+from skillyard.skills import paths
+from skillyard.skills.records import SkillFile
+from skillyard.skills.references import ResolvedSkill
+from skillyard.skills.registry import Skills
+from skillyard.storage.blobs import CHUNK_BYTES
+from skillyard.storage.digests import Blob, Hasher
+from skillyard.storage.folder import disk_errors
+from skillyard.storage.storage import Storage
+
+_MANIFEST = "SKILL.md"
+_MADE_ON_UNIX = 3
+_CACHED = 50_000
+_PACKED_AT_ONCE = 8
+
+
+class Bundle(Struct, frozen=True):
+    kind: Kind
+    filename: str
+    blob: Blob
+    """Its digest and size. A zip is made when it is asked for, and is not in the store."""
+
+
+class Bundles:
+    def __init__(self, storage: Storage, skills: Skills) -> None:
+        self._storage = storage
+        self._skills = skills
+        self._described: LRUCache[tuple[str, str], Bundle] = LRUCache(_CACHED)
+        self._packing = asyncio.Semaphore(_PACKED_AT_ONCE)
+
+    async def describe(self, project: str, skill: ResolvedSkill) -> Bundle:
+        """Raises TooLarge if copies in place of its links would take the skill over the limits of a package."""
+        key = project, skill.digest
+        if key not in self._described:
+            async with self._packing:
+                if key not in self._described:  # Another request may have done it meanwhile.
+                    files = await self._files(project, skill)
+                    self._described[key] = await asyncio.to_thread(self._describe, project, files)
+        return self._described[key]
+
+    async def stream(self, project: str, skill: ResolvedSkill) -> AsyncGenerator[bytes]:
+        async with self._packing:
+            spool = await asyncio.to_thread(self._pack, project, await self._files(project, skill))
+        with spool:
+            while chunk := await asyncio.to_thread(spool.read, CHUNK_BYTES):
+                yield chunk
+
+    async def _files(self, project: str, skill: ResolvedSkill) -> dict[str, SkillFile]:
+        stored = await self._skills.contents.files(project, skill.digest)
+        return await asyncio.to_thread(self._plain_files, stored, skill.manifest)
+
+    def _plain_files(self, stored: Mapping[str, SkillFile], manifest: str) -> dict[str, SkillFile]:
+        limits, files, size = self._skills.limits, {}, 0
+        for path, file in _with_links_followed(stored):
+            files[_MANIFEST if path == manifest else path] = file
+            size += file.bytes
+            if len(files) > limits.skill_max_files or size > limits.skill_max_unpacked_bytes:
+                raise TooLarge(
+                    "With copies in place of its links, it is over SKILLYARD_SKILL_MAX_FILES or "
+                    "SKILLYARD_SKILL_MAX_UNPACKED_BYTES.",
+                    code="too_large_for_feed",
+                )
+        return files
+
+    def _describe(self, project: str, files: Mapping[str, SkillFile]) -> Bundle:
+        hasher = Hasher()
+        with self._pack(project, files) as spool:
+            while chunk := spool.read(CHUNK_BYTES):
+                hasher.update(chunk)
+        blob = hasher.result()
+        return Bundle("skill-md", _MANIFEST, blob) if len(files) == 1 else Bundle("archive", "skill.zip", blob)
+
+    def _pack(self, project: str, files: Mapping[str, SkillFile]) -> IO[bytes]:
+        def content(file: SkillFile) -> bytes:
+            assert file.digest
+            return self._storage.blobs.read_blocking(project, file.digest)
+
+        with disk_errors(), ExitStack() as on_failure:
+            spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(CHUNK_BYTES, dir=str(self._storage.scratch)))
+            if len(files) == 1:
+                spool.write(content(files[_MANIFEST]))
+            else:
+                with zipfile.ZipFile(spool, "w") as archive:
+                    for path, file in files.items():
+                        archive.writestr(_zip_entry(path, executable=file.executable), content(file))
+            spool.seek(0)
+            on_failure.pop_all()
+        return spool
+
+
+def _with_links_followed(stored: Mapping[str, SkillFile]) -> Iterator[tuple[str, SkillFile]]:
+    """npm's `skills` refuses an archive with a link. A link to a folder gives its files, but not its links."""
+    links = {path: file.target for path, file in stored.items() if file.target}
+    files = {path: file for path, file in stored.items() if not file.target}
+    yield from files.items()
+    for link in links:
+        target = paths.follow(link, links)
+        if target in files:
+            yield link, files[target]
+        else:
+            folder = f"{target}/" if target else ""
+            yield from ((f"{link}/{p.removeprefix(folder)}", file) for p, file in files.items() if p.startswith(folder))
+
+
+def _zip_entry(path: str, *, executable: bool) -> zipfile.ZipInfo:
+    entry = zipfile.ZipInfo(path, date_time=(1980, 1, 1, 0, 0, 0))
+    entry.create_system = _MADE_ON_UNIX
+    entry.external_attr = (stat.S_IFREG | (0o755 if executable else 0o644)) << 16
+    return entry
