@@ -11,9 +11,9 @@ import msgspec
 from skillyard.errors import InvalidRequest
 from skillyard.projects.cipher import Cipher
 from skillyard.runs.store.leases import RunLease
-from skillyard.runs.tools.search.filters import Address
 from skillyard.runs.wire.mcp_options import McpTool
 from skillyard.workspaces.network.rules import EgressRules
+from skillyard.workspaces.network.urls import Address
 from skillyard_workers.egress.decisions import Refused
 from skillyard_workers.egress.hosts import Pattern
 from skillyard_workers.egress.policy import Policy, Secret, judge
