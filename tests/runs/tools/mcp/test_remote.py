@@ -3,14 +3,24 @@ import contextlib
 import json
 import re
 import sqlite3
+from functools import partial
+from ipaddress import ip_address
+from pathlib import Path
+from types import SimpleNamespace
 
+import httpx
 import msgspec
 import openai
 import pytest
 
 from skillyard.journal.events import Event
+from skillyard.runs.tools.mcp.endpoint import Endpoint
+from skillyard.runs.tools.mcp.results import ServerFailed
+from skillyard.runs.tools.mcp.settings import McpSettings
+from skillyard.runs.wire.mcp_options import McpTool
 from skillyard.sessions.events import Fact
 from skillyard.sessions.history import History
+from skillyard_workers.egress.dialer import Dialer
 from tests.rigs.mcp_server import HOST, ODD_NAME, TOKEN, Shop, shop_tool
 from tests.rigs.model_server import APIS, HOSTED_SHELL, call, say, shell
 from tests.rigs.responses import files_holding, kinds, refusal, replayed, respond, user
@@ -18,6 +28,7 @@ from tests.rigs.service import eventually
 
 pytestmark = pytest.mark.slow
 
+MANUAL = Path(__file__).parents[4] / "docs/mcp-tools.md"
 FREE = shop_tool(require_approval="never")
 READS_ARE_FREE = shop_tool(require_approval={"never": {"read_only": True}})
 PRICE, ORDER = call("shop__price", {"item": "tea"}), call("shop__order", {"item": "tea"})
@@ -89,6 +100,9 @@ def test_a_run_waits_for_an_approval_and_goes_on_after_export_and_import(own, ap
     for format in ("responses", "chat", "anthropic", "atif", "markdown"):
         assert "Ordered tea." in export(other, second, format).text, format
     assert re.search("Tools of the MCP.*needs approval.*Approved", export(other, second, "markdown").text, re.DOTALL)
+    with httpx.Client(base_url=f"{own.url}/console", follow_redirects=True) as console:
+        page = console.post("/sign-in", data={"key": other.key, "next": f"/console/sessions/{second.session_id}"}).text
+    assert "which needs approval" in page and "Ordered tea." in page
     other.cli("sessions", "replay", second.session_id)
     assert len(shop.calls) == 2
     for secret in (TOKEN, "in-the-url", "till-0042"):
@@ -239,6 +253,46 @@ def test_a_server_that_cannot_be_listed_fails_the_response_with_the_cause(own, a
     assert told[-4:] == ["response.mcp_list_tools.failed", "response.output_item.done", "error", "response.failed"]
 
 
+def test_a_name_with_a_private_address_is_not_dialed():
+    from skillyard.runs.tools.mcp.connection import Connection
+
+    async def resolve(_):
+        return [ip_address("127.0.0.1")]
+
+    async def connect(*endpoint):
+        dialed.append(endpoint)
+        raise ConnectionRefusedError
+
+    async def attempt():
+        rules = SimpleNamespace(allowed=[HOST], dialer=Dialer(None, resolve=resolve, connect=connect))
+        await Connection(Endpoint.of(msgspec.convert(FREE, McpTool), rules), rules, McpSettings()).list_tools(hops)
+
+    dialed, hops = [], []
+    with pytest.raises(ServerFailed, match="loopback address"):
+        asyncio.run(attempt())
+    assert (dialed, [hop.reason for hop in hops]) == ([], ["address_not_public"])
+
+
+def test_a_session_that_the_server_ends_costs_one_call(api, shop, model_server):
+    def end_session(_):
+        headers = {name: shop.requests[-1][1][name] for name in ("authorization", "mcp-session-id")}
+        httpx.delete(f"http://{shop.hosts[f'{HOST}:80']}/mcp", headers=headers, trust_env=False).raise_for_status()
+        return PRICE
+
+    script = model_server.script(end_session, PRICE, "Done.")
+    lost, again = respond(api, script, tools=[shop_tool("/old/mcp", require_approval="never")]).output[1:3]
+    assert (lost.error.code, again.output, len(shop.calls)) == (404, "Tea costs 4 €.", 1)
+
+
+def test_the_example_in_the_manual_orders_tea(api, shop, model_server):
+    script = model_server.script(PRICE, ORDER, call("shop__hang", {}), "Done.")
+    code = re.search(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
+    responses = SimpleNamespace(create=partial(api.openai.responses.create, model=script.name))
+    names = {"client": SimpleNamespace(responses=responses), "token": TOKEN}
+    exec(code.replace("https://shop.example.com", f"http://{HOST}"), names)
+    assert names["response"].output_text == "Done." and shop.calls == [("price", "tea"), ("order", "tea")]
+
+
 @pytest.mark.parametrize("streamed", [False, True])
 def test_the_agents_sdk_approves_through_its_hosted_mcp_tool(api, shop, model_server, streamed):
     import agents
@@ -267,7 +321,7 @@ def test_a_cancelled_call_is_reported_as_interrupted(api, shop, model_server):
 
 def test_after_a_crash_a_run_has_its_credentials_and_sends_no_call_twice(own, api, shop, model_server):
     def stored_credentials():
-        with contextlib.closing(sqlite3.connect(next(own.data_dir.glob("catalog.*db")))) as db:
+        with contextlib.closing(sqlite3.connect(own.data_dir / "catalog.db")) as db:
             return db.execute("SELECT count(credentials) FROM run_claims").fetchone()[0]
 
     script = model_server.script(call("shop__hang", {}), call("shop__hang", {}), "Done.")
