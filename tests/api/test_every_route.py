@@ -1,5 +1,6 @@
 """Walks the whole spec, so a route that is added later is covered without anyone remembering to."""
 
+import base64
 import re
 
 import httpx
@@ -11,6 +12,7 @@ from tests.rigs.packages import skill_zip
 
 # What docs/operations.md promises, stated apart from the code that enforces it.
 READ_ONLY_POSTS = {"/v1/containers/{container_id}/query", "/v1/artifacts/{digest}/links"}
+CASES = {"trials": 1, "evals": [{"prompt": "Go.", "should_trigger": False}]}
 # A valid request for each route that needs one, so that only the id can be at fault.
 REQUESTS = {
     "/v1/artifacts/{digest}/links": {"json": {}},
@@ -23,6 +25,7 @@ REQUESTS = {
     "/v1/conversations/{conversation_id}/items": {"json": {"items": [{"role": "user", "content": "Hi."}]}},
     "/v1/sessions/{session_id}": {"json": {"retention_seconds": 60}},
     "/v1/skills/{skill_id}": {"json": {"default_version": "1"}},
+    "/v1/skills/{skill_id}/evals": {"json": {"source": {"data": base64.b64encode(skill_zip()).decode()}}},
     "/v1/skills/{skill_id}/labels/{label}": {"json": {"version": "1"}},
     "/v1/skills/{skill_id}/versions": {"files": {"files": ("demo.zip", skill_zip())}},
     "/v1/webhook_endpoints/{webhook_endpoint_id}": {"json": {"name": "Theirs"}},
@@ -33,7 +36,7 @@ REQUESTS = {
 
 def allowed(scope, method, path):
     reads = method in ("get", "head") or path in READ_ONLY_POSTS
-    if path.startswith("/v1/skills"):
+    if path.startswith("/v1/skills") and "/evals" not in path:
         return reads or scope == "publish"
     if path.startswith("/v1/feeds"):
         return reads
@@ -69,6 +72,7 @@ def ids(owner, model_server):
         "feed_id": owner.post("/feeds", {})["id"],
         "webhook_endpoint_id": owner.post("/webhook_endpoints", endpoint)["id"],
         "skill_id": skill["id"],
+        "eval_id": owner.post("/skills/demo/versions/1/evals", {"model": script.name, **CASES})["id"],
         "version": "1",
         "label": "prod",
         "file_path": "SKILL.md",

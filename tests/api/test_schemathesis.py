@@ -1,5 +1,6 @@
 """Holds replies to the spec: those to a valid request for each operation, and those to generated requests."""
 
+import base64
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ CHECKS = ["not_a_server_error", "response_schema_conformance", "content_type_con
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "12")
 SECRET = {"name": "TOKEN", "value": "a made-up token", "domains": ["api.test"]}
 ENDPOINT = {"name": "App", "url": "https://api.test/hook", "event_types": ["response.failed"]}
+CASES = {"trials": 1, "evals": [{"prompt": "Go.", "checks": ["true"], "should_trigger": False}]}
 ITEMS = {"items": [{"role": "user", "content": "Hi."}]}
 
 pytestmark = pytest.mark.slow
@@ -43,6 +45,7 @@ def ids(story):
         "webhook_endpoint_id": api.post("/webhook_endpoints", ENDPOINT)["id"],
         "skill_id": story.skill["id"],
         "version": "1",
+        "eval_id": api.post(f"/skills/{story.skill['id']}/versions/2/evals", CASES)["id"],
         "label": "prod",
         "file_path": "SKILL.md",
         "file_id": file["id"],
@@ -83,6 +86,8 @@ def valid_requests(story, ids):
         "createSkillVersion": [{"files": {"files": ("skill.zip", stamper(word="sealed"))}}],
         "createWebhookEndpoint": [{"json": ENDPOINT}],
         "deleteTable": [{"ids": {"name": "sales"}}],
+        "evaluateSkillPackage": [{"json": CASES | {"source": {"data": base64.b64encode(stamper()).decode()}}}],
+        "evaluateSkillVersion": [{"json": CASES}],
         "execCommands": [{"json": commands}, {"json": commands | {"stream": True}}],
         "exportSession": [{"params": {"format": name}} for name in ("archive", "markdown", "anthropic")],
         "getResponse": [{}, {"ids": {"response_id": background}, "params": {"stream": True}}],

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from litestar.types import Message
 
+from skillyard.evals.service import Evaluations
 from skillyard.feeds.service import Feeds
 from skillyard.files.files import Files
 from skillyard.files.links import Links
@@ -47,6 +48,7 @@ class Services:
     exports: Exports
     imports: Imports
     eraser: Eraser
+    evaluations: Evaluations
     links: Links
     feeds: Feeds
     webhooks: Webhooks

@@ -1,12 +1,13 @@
 """Skills on the caller's disk, read by the code that the server reads them with. All of this blocks."""
 
+import base64
 import io
 from collections import defaultdict
 from pathlib import Path
 
 from msgspec import convert
 
-from skillyard.client.types.base import Notice
+from skillyard.client.types.base import Json, Notice
 from skillyard.client.types.skills import Dependencies, Outcome
 from skillyard.errors import Damaged, InvalidRequest, SkillyardError
 from skillyard.skills.archives import write_zip
@@ -70,6 +71,16 @@ def _mark_name_collisions(outcomes: list[Outcome]) -> None:
 def pack(path: Path, top: Path) -> bytes:
     """The archive to upload for the skill at `path`, which was found under `top`."""
     return _zip(read_skill(path, top, CLIENT_LIMITS), path)
+
+
+def inline_source(path: Path) -> tuple[str, Json]:
+    """The name of the one skill at `path`, and that skill as the `source` of a request."""
+    found = [location.path for location in find_skills(path)]
+    if len(found) != 1:
+        code = "several_manifests" if found else "missing_manifest"
+        raise InvalidRequest(f"{path} holds {len(found)} skills. Name the folder of one.", code=code)
+    package = read_skill(found[0], path, CLIENT_LIMITS)
+    return package.name, {"data": base64.b64encode(_zip(package, found[0])).decode()}
 
 
 def _zip(package: Package, path: Path) -> bytes:

@@ -10,7 +10,7 @@ from skillyard.api.failures import no_such_route
 from skillyard.api.handlers import Request
 from skillyard.api.services import Services
 from skillyard.console import auth
-from skillyard.console.pages import blobs, containers, runs, sessions, sign_in, skills
+from skillyard.console.pages import blobs, containers, evals, runs, sessions, sign_in, skills
 from skillyard.console.rendering import Page, failure, redirect, url
 from skillyard.errors import NotFound
 from skillyard.storage.digests import digest_of
@@ -45,7 +45,15 @@ def site(services: Services) -> Router:
     async def admit(request: Request) -> None:
         await auth.require_sign_in(services, request)
 
-    signed_in = [*skills.routes, *containers.routes, *sessions.routes, *runs.routes, *blobs.routes, sign_in.sign_out]
+    signed_in = [
+        *skills.routes,
+        *evals.routes,
+        *containers.routes,
+        *sessions.routes,
+        *runs.routes,
+        *blobs.routes,
+        sign_in.sign_out,
+    ]
     inside = Router("/", route_handlers=signed_in, before_request=admit)
     routes: list[ControllerRouterHandler] = [home, asset, sign_in.sign_in_page, sign_in.sign_in, inside]
     return Router("/console", route_handlers=routes, exception_handlers={Exception: failure, 500: failure})

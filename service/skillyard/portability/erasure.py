@@ -78,8 +78,11 @@ class Eraser:
     async def erase_session(self, project: str, id: str, *, files: bool = False) -> Receipt:
         return await uninterrupted(self._erase_with_receipt(project, id, files))
 
-    async def erase_response(self, project: str, id: str) -> None:
-        """Later responses stay. Erasing a session's last response erases the session and its containers too."""
+    async def erase_response(self, project: str, id: str, *, purge: bool = True) -> None:
+        """Later responses stay. Erasing a session's last response erases the session and its containers too.
+
+        Without `purge` the bytes stay until the caller purges.
+        """
         await self._runs.halt(project, id)
 
         def write(db: sa.Connection) -> str | None:
@@ -97,7 +100,8 @@ class Eraser:
 
         if emptied := await self._catalog.write(write):
             await self._remove(project, emptied)
-        await self._workspaces.purge(project)
+        if purge:
+            await self._workspaces.purge(project)
 
     async def erase_conversation(self, project: str, id: str) -> None:
         await self._catalog.read(lambda db: queries.conversation(db, project, id))

@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import FieldInfo, fields
 
 from skillyard.errors import InvalidRequest
+from skillyard.evals.settings import EvalSettings
 from skillyard.files.settings import FileSettings
 from skillyard.models.settings import ModelSettings
 from skillyard.portability.settings import ArchiveSettings
@@ -57,6 +58,7 @@ SECTIONS: tuple[type[Struct], ...] = (
     McpSettings,
     ArchiveSettings,
     SkillSettings,
+    EvalSettings,
     BuildSettings,
     FileSettings,
     WorkspaceSettings,

@@ -13,6 +13,9 @@ from prometheus_client import Gauge
 
 from skillyard.api.services import Services
 from skillyard.errors import Conflict, Damaged, InvalidRequest
+from skillyard.evals.context import EvalDependencies
+from skillyard.evals.service import Evaluations
+from skillyard.evals.settings import EvalSettings
 from skillyard.feeds.service import Feeds
 from skillyard.files.files import Files
 from skillyard.files.links import Links
@@ -129,9 +132,16 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
     dispatcher = Dispatcher(storage.catalog, cipher, sender, settings[WebhookSettings])
     stack.push_async_callback(dispatcher.close)
 
+    quotas = Quotas(storage.blobs, settings[ProjectSettings])
+    eraser = Eraser(storage, sessions, runs, workspaces, files)
+    evaluations = Evaluations(
+        EvalDependencies(runs=runs, keys=keys, quotas=quotas, settings=settings[EvalSettings]), eraser
+    )
+    stack.push_async_callback(evaluations.scheduler.close)
+
     services = Services(
         storage=storage,
-        admission=Admission(keys, Quotas(storage.blobs, settings[ProjectSettings])),
+        admission=Admission(keys, quotas),
         attempts=Attempts(storage.catalog),
         replies=ResultCache(Erasures(storage.catalog), max_bytes=32 << 20, seconds=KEY_SECONDS),
         cipher=cipher,
@@ -151,7 +161,8 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
         conversations=Conversations(dependencies),
         exports=Exports(storage, runs, workspaces),
         imports=Imports(storage, sessions, workspaces, settings[ArchiveSettings]),
-        eraser=Eraser(storage, sessions, runs, workspaces, files),
+        eraser=eraser,
+        evaluations=evaluations,
         pruner=Pruner(storage.catalog, workspaces),
     )
     probes: dict[str, Action] = {
@@ -197,6 +208,8 @@ def _schedule(settings: Configuration, services: Services, host: Host, replica: 
         Every(0.5, runs.scheduler.take_over),
         Every(60, runs.leases.sweep),
         Every(5, services.eraser.expire),
+        Every(1, services.evaluations.scheduler.take_over),
+        Every(2, services.evaluations.sweep),
         Every(memory.TRIM_SECONDS, memory.trim),
     ]
     if seconds := host.settings.container_history_seconds:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from skillyard.errors import InvalidRequest, TooLarge
 from skillyard.notices import Notice
 from skillyard.skills import archives, paths, review
+from skillyard.skills.cases import review_cases
 from skillyard.skills.collector import File, FileCollector, Link, Member, combine_errors
 from skillyard.skills.frontmatter import Manifest, read_manifest
 from skillyard.skills.settings import SkillSettings
@@ -109,6 +110,7 @@ def assemble(collector: FileCollector, *, strict: bool = False) -> Package:
             )
     if collector.errors:
         raise combine_errors(collector.errors)
+    warnings += review_cases(members)
     return Package(
         name=name,
         description=description,

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from skillyard.cli import building
+from skillyard.cli import building, evaluating
 from skillyard.cli.connection import with_client
 from skillyard.cli.output import json_option, print_json, print_table, progress, say, size, when
 from skillyard.errors import SkillyardError
@@ -31,6 +31,10 @@ def command() -> None:
 
     SKILL is a name or an id.
     """
+
+
+command.add_command(evaluating.eval_command)
+command.add_command(evaluating.evals_command)
 
 
 @command.command()
@@ -254,11 +258,13 @@ def diff(client: Client, skill: str, before: str | None, to: str | None, as_json
 @command.command()
 @click.argument("skill")
 @click.argument("version", default="latest")
+@evaluating.gate_options
 @json_option
 @with_client
-def promote(client: Client, skill: str, version: str, as_json: bool) -> None:
+def promote(client: Client, skill: str, version: str, as_json: bool, **gate: Any) -> None:
     """Make VERSION the default: the latest unless given. An older one is a rollback."""
     before = client.skills.get(skill)
+    version = evaluating.gate(client, before.id, version, before.default_version, **gate)
     after = client.skills.promote(before.id, version)
     if as_json:
         print_json(after)

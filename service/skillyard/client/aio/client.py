@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Self
 
 from skillyard.client.aio.artifacts import AsyncArtifacts
 from skillyard.client.aio.containers import AsyncContainers
+from skillyard.client.aio.evals import AsyncEvals
 from skillyard.client.aio.files import AsyncFiles
 from skillyard.client.aio.responses import AsyncResponses
 from skillyard.client.aio.secrets import AsyncSecrets
@@ -42,6 +43,7 @@ class AsyncClient:
         )
         self.artifacts = AsyncArtifacts(http)
         self.containers = AsyncContainers(http)
+        self.evals = AsyncEvals(http)
         self.files = AsyncFiles(http)
         self.responses = AsyncResponses(http)
         self.secrets = AsyncSecrets(http)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 from skillyard.client.settings import find_server
 from skillyard.client.sync.artifacts import Artifacts
 from skillyard.client.sync.containers import Containers
+from skillyard.client.sync.evals import Evals
 from skillyard.client.sync.files import Files
 from skillyard.client.sync.responses import Responses
 from skillyard.client.sync.secrets import Secrets
@@ -43,6 +44,7 @@ class Client:
         )
         self.artifacts = Artifacts(http)
         self.containers = Containers(http)
+        self.evals = Evals(http)
         self.files = Files(http)
         self.responses = Responses(http)
         self.secrets = Secrets(http)

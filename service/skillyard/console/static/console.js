@@ -139,7 +139,7 @@ async function follow(timeline) {
       if (reply.headers.has("location") || reply.status === 404) break;
       if (reply.status !== 200) continue;
       const news = parse(await reply.text());
-      const watching = last.getBoundingClientRect().top < innerHeight;
+      const watching = !("still" in last.dataset) && last.getBoundingClientRect().top < innerHeight;
       last.replaceWith(news);
       if (watching) timeline.lastElementChild?.scrollIntoView({ block: "nearest" });
     } catch {
