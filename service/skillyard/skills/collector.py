@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from skillyard.errors import InvalidRequest, SkillyardError, TooLarge
 from skillyard.skills import paths
+from skillyard.skills.accidents import refusal_advice
 from skillyard.skills.settings import SkillSettings
 
 _MAX_ERRORS = 50
@@ -87,13 +88,15 @@ class FileCollector:
 
     def too_many_files(self) -> TooLarge:
         return TooLarge(
-            f"The package has too many files; the limit is {self.limits.skill_max_files:,}.",
+            f"The package has too many files; the limit is {self.limits.skill_max_files:,}."
+            + refusal_advice(self.members),
             code="skill_too_many_files",
         )
 
     def too_large_unpacked(self) -> TooLarge:
         return TooLarge(
-            f"The package unpacks to more than the limit of {self.limits.skill_max_unpacked_bytes:,} bytes.",
+            f"The package unpacks to more than the limit of {self.limits.skill_max_unpacked_bytes:,} bytes."
+            + refusal_advice(self.members),
             code="skill_unpacked_too_large",
         )
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from skillyard.errors import InvalidRequest, TooLarge
 from skillyard.notices import Notice
-from skillyard.skills import archives, paths, review
+from skillyard.skills import accidents, archives, paths, review
 from skillyard.skills.cases import review_cases
 from skillyard.skills.collector import File, FileCollector, Link, Member, combine_errors
 from skillyard.skills.frontmatter import Manifest, read_manifest
@@ -109,7 +109,12 @@ def assemble(collector: FileCollector, *, strict: bool = False) -> Package:
                 InvalidRequest(f"{warning.path}: {warning.message} ({warning.code})", code="strict_violation")
             )
     if collector.errors:
-        raise combine_errors(collector.errors)
+        error = combine_errors(collector.errors)
+        raise type(error)(error.message + accidents.refusal_advice(members), code=error.code, param=error.param)
+    # These come after `strict`, since the specification says nothing of such files.
+    warnings += accidents.review_accidents(
+        {path: one.content for path, one in members.items() if isinstance(one, File)}
+    )
     warnings += review_cases(members)
     return Package(
         name=name,
