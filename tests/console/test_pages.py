@@ -1,6 +1,7 @@
 import html
 import io
 import re
+from types import SimpleNamespace
 
 import httpx
 import openpyxl
@@ -193,7 +194,12 @@ def test_a_query_shows_its_cautions_and_a_table_can_be_dropped(visit, api):
 
 
 def test_markdown_links_lead_outside_or_to_the_skills_own_files_and_nowhere_else():
-    text = "[a](https://example.test) [b](docs/a%20b.md#top) [c](/console/sign-out) [d](data:text/html,x) ![e](a.png)"
-    rendered = render_markdown(text, {"docs/a b.md": "/own"}.get)
-    assert re.findall('href="(.*?)"', rendered) == ["https://example.test", "/own"]
-    assert "<img" not in rendered
+    text = (
+        "[a](https://example.test) [b](docs/a%20b.md#Top) [c](/console/sign-out) [d](data:text/html,x) ![e](a.png) "
+        "![f](https://example.test/f.png) [![g](https://example.test/g.png)](#é) ![h](b.png?raw=true)\n# É!\n# `é`"
+    )
+    resolve = SimpleNamespace(link={"docs/a b.md": "/own"}.get, image={"b.png": "/picture"}.get)
+    rendered, outside = render_markdown(text, resolve), ["https://example.test", "https://example.test/f.png"]
+    assert re.findall('href="(.*?)"', rendered) == [outside[0], "/own#heading-top", outside[1], "#heading-%C3%A9"]
+    assert re.findall('(?:src|id)="(.*?)"', rendered) == ["/picture", "heading-é", "heading-é-1"]
+    assert re.findall('(?:href|src|id)="(.*?)"', render_markdown(text)) == outside

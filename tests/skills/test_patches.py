@@ -29,3 +29,9 @@ def test_a_file_that_would_keep_difflib_busy_still_gets_a_right_patch():
     old = "".join(f"{number}\nold\n" for number in range(20_000))
     new = old.replace("old", "new")
     assert apply(Patcher().patch("f", old.encode(), new.encode()), old) == new
+
+
+@given(texts, texts)
+def test_utf16_gives_the_patch_that_utf8_gives(old, new):
+    patch = Patcher().patch("f", old.encode("utf-16"), ("\ufeff" + new).encode("utf-16-be"))
+    assert patch == Patcher().patch("f", old.encode(), new.encode())

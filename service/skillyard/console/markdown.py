@@ -1,9 +1,11 @@
-"""Renders untrusted Markdown. HTML in it stays text, no image is fetched, and a link is only ever a link."""
+"""Renders untrusted Markdown. HTML in it stays text, a link is only ever a link, and no image is from outside."""
 
-from collections.abc import Callable
+import re
+from collections import Counter
+from collections.abc import Iterator
 from functools import cache
-from typing import TYPE_CHECKING
-from urllib.parse import unquote
+from typing import TYPE_CHECKING, Protocol
+from urllib.parse import quote, unquote
 
 from markupsafe import Markup
 
@@ -13,36 +15,79 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 200_000
 _EXTERNAL_SCHEMES = ("https://", "http://", "mailto:")
+_ANCHOR = "heading-"
+"""Keeps a document's ids apart from the page's own."""
 
-Resolve = Callable[[str], str | None]
-"""The console's address for a relative link's target, if it has one."""
+
+class Resolve(Protocol):
+    """The console's addresses for a document's relative targets, where it has them."""
+
+    def link(self, target: str) -> str | None: ...
+
+    def image(self, target: str) -> str | None: ...
 
 
-def render_markdown(text: str, resolve: Resolve = lambda _: None) -> Markup:
+def render_markdown(text: str, resolve: Resolve | None = None) -> Markup:
+    """With `resolve` the text is a page's one document, so its headings get anchors."""
     if len(text) > MAX_CHARACTERS:
         return Markup("<pre>{}</pre>").format(text)
-    tokens = _parser().parse(text)
-    for token in tokens:
+    tokens, anchors = _parser().parse(text), Counter[str]()
+    for index, token in enumerate(tokens):
         if token.type in ("heading_open", "heading_close"):  # The page has its own h1.
             token.tag = f"h{min(int(token.tag[1]) + 1, 6)}"
+        if token.type == "heading_open" and resolve:
+            token.attrs["id"] = _ANCHOR + _anchor(tokens[index + 1], anchors)
         if alignment := token.attrs.pop("style", None):  # The content policy allows no inline style.
             token.attrs["class"] = str(alignment).replace("text-align:", "align-")
-        for child in token.children or ():
-            if child.type == "link_open":
-                _set_href(child, resolve)
+        token.children = list(_resolved(token.children or [], resolve))
     return Markup(_parser().renderer.render(tokens, _parser().options, {}))
 
 
-def _set_href(link: "Token", resolve: Resolve) -> None:
-    target = str(link.attrs.pop("href"))
+def _anchor(heading: "Token", taken: Counter[str]) -> str:
+    """As GitHub makes them, since that is where authors try their links."""
+    text = "".join(child.content for child in heading.children or ())
+    anchor = re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-")
+    taken[anchor] += 1
+    return anchor if taken[anchor] == 1 else f"{anchor}-{taken[anchor] - 1}"
+
+
+def _resolved(tokens: list["Token"], resolve: Resolve | None) -> Iterator["Token"]:
+    """An image that the console does not hold becomes its description, which links to it."""
+    in_link = False
+    for token in tokens:
+        if token.type in ("link_open", "link_close") and (in_link := token.type == "link_open"):
+            token.attrs.update(_link_attributes(str(token.attrs.pop("href")), resolve))
+        if token.type != "image":
+            yield token
+        elif address := resolve and resolve.image(_path(str(token.attrs["src"]))):
+            yield token.copy(attrs={"src": address})
+        else:
+            link = _link_attributes(str(token.attrs["src"]), resolve)
+            text = token.copy(type="text", content=token.content or "image")
+            if link and not in_link:
+                yield token.copy(type="link_open", tag="a", nesting=1, attrs=link)
+                yield text
+                yield token.copy(type="link_close", tag="a", nesting=-1, attrs={})
+            else:
+                yield text
+
+
+def _link_attributes(target: str, resolve: Resolve | None) -> dict[str, str]:
     if target.lower().startswith(_EXTERNAL_SCHEMES):
-        link.attrs.update(href=target, rel="noopener noreferrer nofollow")
-    elif address := resolve(unquote(target.partition("#")[0])):
-        link.attrs["href"] = address
+        return {"href": target, "rel": "noopener noreferrer nofollow"}
+    if resolve is None:
+        return {}
+    path, fragment = _path(target), unquote(target.partition("#")[2]).lower()
+    address = resolve.link(path) if path else ""
+    return {} if address is None else {"href": f"{address}#{_ANCHOR}{quote(fragment)}" if fragment else address or "#"}
+
+
+def _path(target: str) -> str:
+    return unquote(target.partition("#")[0].partition("?")[0])
 
 
 @cache
 def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
-    return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("image")
+    return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])

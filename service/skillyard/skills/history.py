@@ -39,5 +39,11 @@ def page(db: sa.Connection, project: str, skill: str, request: PageRequest) -> P
     return Page.of(msgspec.convert(rows, list[HistoryEntry]), request)
 
 
+def key_name(db: sa.Connection, project: str, key_id: str | None) -> str | None:
+    query = sa.select(api_keys.c.name).where(api_keys.c.project == project, api_keys.c.id == key_id)
+    name: str | None = db.scalar(query)
+    return name
+
+
 def _of(project: str, skill_id: str) -> sa.ColumnElement[bool]:
     return (history.c.project == project) & (history.c.skill_id == skill_id)

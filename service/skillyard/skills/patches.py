@@ -1,8 +1,11 @@
 """Unified diffs, with a bound on the work: difflib alone takes cubic time on some files."""
 
+import codecs
 import difflib
 import io
 from collections.abc import Iterator, Sequence
+
+from skillyard.text import decode_strictly
 
 _LINES_SEARCHED = 500_000
 
@@ -41,9 +44,11 @@ class Patcher(difflib.SequenceMatcher[str]):
 
 def _lines(content: bytes) -> list[str] | None:
     try:
-        return None if b"\0" in content else [line.decode() for line in io.BytesIO(content)]
-    except UnicodeDecodeError:
+        # A UTF-8 byte order mark stays in the text, so that the patch can be applied to the file.
+        text = content.decode() if content.startswith(codecs.BOM_UTF8) else decode_strictly(content)
+    except UnicodeError:
         return None
+    return None if "\0" in text else io.StringIO(text, newline="\n").readlines()
 
 
 def _span(start: int, end: int) -> str:

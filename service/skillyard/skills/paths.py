@@ -58,7 +58,7 @@ def normalize(raw: str) -> str | None:
 
 
 def follow(path: str, links: Mapping[str, str]) -> str:
-    """Where the link at `path` ends, walked as the kernel would: `a/..` leaves the root if `a` links to `.`."""
+    """Where `path` ends once its links are followed, as the kernel would: `a/..` leaves the root if `a` is `.`."""
     resolved: list[str] = []
     remaining = path.split("/")[::-1]
     hops = 0
@@ -82,7 +82,8 @@ def follow(path: str, links: Mapping[str, str]) -> str:
     else:
         return "/".join(resolved)
     raise InvalidRequest(
-        f"{path}: the link to {printable(links[path])} escapes the skill, or never ends. Put a copy in its place.",
+        f"{path}: the link to {printable(links.get(path, path))} escapes the skill, or never ends. "
+        "Put a copy in its place.",
         code="unsafe_link",
     )
 

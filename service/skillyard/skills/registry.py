@@ -199,6 +199,11 @@ class Skills:
     async def history(self, project: str, skill: str, request: PageRequest) -> Page[HistoryEntry]:
         return await self._catalog.read(lambda db: history.page(db, project, skill, request))
 
+    async def uploader(self, project: str, version: Version) -> str | None:
+        """The name of the key that uploaded it, or else that key's id."""
+        name = await self._catalog.read(lambda db: history.key_name(db, project, version.created_by))
+        return name or version.created_by
+
     async def usage(self, project: str, skill: str, request: PageRequest) -> Page[VersionUsage]:
         return await self._catalog.read(lambda db: usage.page(db, project, skill, request))
 

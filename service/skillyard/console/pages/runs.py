@@ -23,7 +23,9 @@ _MODEL_LIST_SECONDS = 2
 
 
 @get("/run", needs=Permission.RUN)
-async def run_page(request: Request, services: Wired, skill: FromQuery[str | None] = None) -> Page:
+async def run_page(
+    request: Request, services: Wired, skill: FromQuery[str | None] = None, version: FromQuery[str] = "default"
+) -> Page:
     project = request.auth.project
     offered = {each.id: each for each in (await services.skills.page(project, PageRequest(limit=_SKILLS_OFFERED))).data}
     chosen = await services.skills.get(project, skill) if skill else None
@@ -41,6 +43,7 @@ async def run_page(request: Request, services: Wired, skill: FromQuery[str | Non
         "run.html",
         skills=sorted(offered.values(), key=lambda each: (each != chosen, each.name.casefold())),
         chosen=chosen,
+        version=version,
         files=(await services.files.page(project, PageRequest(limit=50))).data,
         models=names,
         default=default,
@@ -73,7 +76,10 @@ def _run_request(fields: dict[str, str], uploaded: list[str]) -> dict[str, Any]:
 
     environment: dict[str, Any] = {"type": "container_auto", "file_ids": checked("file") + uploaded}
     if skills := checked("skill"):  # Left out, a container that is used again keeps the skills that it has.
-        environment["skills"] = [{"type": "skill_reference", "skill_id": skill} for skill in skills]
+        environment["skills"] = [
+            {"type": "skill_reference", "skill_id": skill, "version": fields.get(f"version:{skill}") or None}
+            for skill in skills
+        ]
     if domains := fields.get("domains", "").replace(",", " ").split():
         environment["network_policy"] = {"type": "allowlist", "allowed_domains": domains}
     shell = {"type": "shell", "environment": environment}

@@ -1,8 +1,9 @@
 import asyncio
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 from litestar import get, post
@@ -12,13 +13,15 @@ from litestar.response import Stream
 from skillyard.api.handlers import Permission, Request, Wired
 from skillyard.api.routes.skills import read_upload, zip_attachment
 from skillyard.console.forms import read_fields, required
+from skillyard.console.pages import releases
 from skillyard.console.pages.blobs import download
-from skillyard.console.previews import Preview, preview
+from skillyard.console.previews import IMAGE_TYPES, Preview, extension_of, preview
 from skillyard.console.rendering import Page, page, redirect, url
 from skillyard.errors import InvalidRequest
 from skillyard.paging import PageRequest
+from skillyard.skills import paths
 from skillyard.skills.frontmatter import Value, read_manifest
-from skillyard.skills.records import SkillFile
+from skillyard.skills.records import SkillFile, Version
 from skillyard.workspaces.builds.records import BuildRequest
 
 _READ, _PUBLISH = Permission.READ_SKILLS, Permission.PUBLISH
@@ -38,7 +41,7 @@ async def skills_page(
 async def upload_skill(request: Request, services: Wired) -> Page:
     async with read_upload(request, services.skills, services.storage) as upload:
         skill = await services.skills.create(request.auth.project, upload, upsert=True)
-    outcome = "unchanged" if skill.unchanged else "stored"
+    outcome = "stored" if not skill.unchanged else "promoted" if skill.promoted else "unchanged"
     return redirect(request, url("skills", skill.id, version=skill.latest_version, upload=outcome))
 
 
@@ -49,7 +52,7 @@ async def skill_page(
     services: Wired,
     version: FromQuery[str | None] = None,
     file: FromQuery[str | None] = None,
-    upload: FromQuery[Literal["stored", "unchanged"] | None] = None,
+    upload: FromQuery[Literal["stored", "promoted", "unchanged"] | None] = None,
 ) -> Page:
     project = request.auth.project
     skill, shown = (
@@ -57,29 +60,62 @@ async def skill_page(
         await services.skills.version(project, skill_id, version),
     )
     files, path = await services.skills.contents.files(project, shown.digest), file or shown.manifest
-    blob = await services.skills.contents.locate(project, shown, path)
-    seen, fields = await preview(services.storage.blobs, project, blob, path), dict[str, Value]()
-    if path == shown.manifest and seen.kind == "markdown":
-        seen, fields = await asyncio.to_thread(_split_front_matter, seen)
-
-    def resolve(target: str) -> str | None:
-        linked = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
-        return url("skills", skill.id, version=shown.version, file=linked) if linked in files else None
-
+    links = _Links(shown, files, posixpath.dirname(path))
+    content: dict[str, object] = {"listing": links.listing(path)}
+    if not content["listing"]:
+        blob = await services.skills.contents.locate(project, shown, links.follow(path))
+        seen, fields = await preview(services.storage.blobs, project, blob, path), dict[str, Value]()
+        if path == shown.manifest and seen.kind == "markdown":
+            seen, fields = await asyncio.to_thread(_split_front_matter, seen)
+        content |= {"blob": blob, "preview": seen, "fields": fields, "resolve": links}
     return await page(
         request,
         "skills/skill.html",
         skill=skill,
         version=shown,
+        uploader=await services.skills.uploader(project, shown),
         build=await services.builds.status(project, shown),
         folders=_by_folder(files.values()),
         path=path,
-        blob=blob,
-        preview=seen,
-        fields=fields,
-        resolve=resolve,
         upload=upload,
+        **content,
     )
+
+
+class _Links:
+    """Where the relative links lead in a document that stands in `folder` of a version."""
+
+    def __init__(self, version: Version, files: Mapping[str, SkillFile], folder: str) -> None:
+        self._version = version
+        self._files = files
+        self._folder = folder
+        self._symlinks = {path: file.target for path, file in files.items() if file.target}
+        self._folders = {str(parent) for path in files for parent in PurePosixPath(path).parents}
+
+    def link(self, target: str) -> str | None:
+        path = self._find(target)
+        exists = path in self._files or path in self._folders
+        return url("skills", self._version.skill_id, version=self._version.version, file=path) if exists else None
+
+    def image(self, target: str) -> str | None:
+        path = self._find(target)
+        if path not in self._files or extension_of(path) not in IMAGE_TYPES:
+            return None
+        return url("skills", self._version.skill_id, "content", version=self._version.version, file=path)
+
+    def listing(self, path: str) -> list[SkillFile]:
+        """The files below `path`, if that is a folder."""
+        folder = self.follow(path)
+        return [file for file in self._files.values() if folder == "." or file.path.startswith(f"{folder}/")]
+
+    def follow(self, path: str) -> str:
+        """A path that leaves the skill is returned as it is, and names no file."""
+        with suppress(InvalidRequest):
+            return paths.follow(path, self._symlinks) or "."
+        return path
+
+    def _find(self, target: str) -> str:
+        return "" if target.startswith("/") else self.follow(posixpath.join(self._folder, paths.to_nfc(target)))
 
 
 def _by_folder(files: Iterable[SkillFile]) -> list[tuple[str, list[SkillFile]]]:
@@ -95,15 +131,6 @@ def _split_front_matter(seen: Preview) -> tuple[Preview, dict[str, Value]]:
         others = {key: value for key, value in manifest.fields.items() if key not in ("name", "description")}
         return Preview("markdown", manifest.body, cut=seen.cut), others
     return seen, {}
-
-
-@get(f"{_SKILL}/versions", needs=_READ)
-async def versions_page(
-    skill_id: FromPath[str], request: Request, services: Wired, after: FromQuery[str | None] = None
-) -> Page:
-    skill = await services.skills.get(request.auth.project, skill_id)
-    found = await services.skills.versions(request.auth.project, skill.id, PageRequest(after=after, limit=30))
-    return await page(request, "skills/versions.html", skill=skill, found=found, after=after)
 
 
 @get(f"{_SKILL}/diff", needs=_READ)
@@ -134,14 +161,6 @@ async def skill_content(
     return await download(services.storage, project, await services.skills.contents.locate(project, found, file), file)
 
 
-@post(f"{_SKILL}/promote", needs=_PUBLISH, stores=False)
-async def promote_skill(skill_id: FromPath[str], request: Request, services: Wired) -> Page:
-    skill = await services.skills.promote(
-        request.auth.project, skill_id, required(await read_fields(request), "version")
-    )
-    return redirect(request, url("skills", skill.id, "versions"))
-
-
 @post(f"{_SKILL}/build", needs=_PUBLISH)
 async def build_skill(skill_id: FromPath[str], request: Request, services: Wired) -> Page:
     version = await services.skills.version(
@@ -153,18 +172,8 @@ async def build_skill(skill_id: FromPath[str], request: Request, services: Wired
 
 @post(f"{_SKILL}/delete", needs=_PUBLISH, stores=False)
 async def delete_skill(skill_id: FromPath[str], request: Request, services: Wired) -> Page:
-    await services.skills.delete(request.auth.project, skill_id)
+    await services.skills.delete(request.auth.project, skill_id, by=request.auth.key_id)
     return redirect(request, url("skills"))
 
 
-routes = [
-    skills_page,
-    upload_skill,
-    skill_page,
-    versions_page,
-    diff_page,
-    skill_content,
-    promote_skill,
-    build_skill,
-    delete_skill,
-]
+routes = [skills_page, upload_skill, skill_page, diff_page, skill_content, build_skill, delete_skill, *releases.routes]
