@@ -48,17 +48,25 @@ class Mark(Struct, frozen=True):
     time: float
 
 
+def mark_in(db: sa.Connection, project: str) -> Mark:
+    now = time.time()
+    return Mark(project, _count(db, project, ()), now)
+
+
+def _count(db: sa.Connection, project: str, containers: Collection[str]) -> int:
+    return sum(row[0] for row in _COUNTS.all(db, {"of": project, "subjects": [WHOLE_PROJECT, *containers]}))
+
+
 class Erasures:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
     async def mark(self, project: str) -> Mark:
-        now = time.time()
-        return Mark(project, await self._count(project, ()), now)
+        return await self._catalog.read(lambda db: mark_in(db, project))
 
     async def any_since(self, mark: Mark, containers: Collection[str]) -> bool:
         """Whether there has been a project-wide erasure since `mark`, or one of these containers is erased."""
-        return await self._count(mark.project, containers) != mark.count
+        return await self._catalog.read(lambda db: _count(db, mark.project, containers)) != mark.count
 
     async def recent(self, since: float) -> dict[tuple[str, str], int]:
         """The count of each project and subject that has had an erasure since then."""
@@ -69,7 +77,3 @@ class Erasures:
         """A project's own count stays, because it must never repeat."""
         old = erasures.c.erased_at < time.time() - _KEPT_SECONDS
         await self._catalog.execute(sa.delete(erasures).where(old, erasures.c.subject != WHOLE_PROJECT))
-
-    async def _count(self, project: str, containers: Collection[str]) -> int:
-        wanted = {"of": project, "subjects": [WHOLE_PROJECT, *containers]}
-        return sum(row[0] for row in await self._catalog.read(lambda db: _COUNTS.all(db, wanted)))

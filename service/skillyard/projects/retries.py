@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from skillyard.errors import Conflict, Unavailable
 from skillyard.projects.callers import Caller
-from skillyard.projects.erasures import WHOLE_PROJECT, Erasures, Mark
+from skillyard.projects.erasures import WHOLE_PROJECT, Erasures, Mark, mark_in
 from skillyard.projects.schema import attempts
 from skillyard.storage.catalog import Catalog
 from skillyard.storage.prepared import insert_missing
@@ -113,8 +113,8 @@ class Attempts:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
-    async def begin(self, id: str, request_digest: str) -> str | None:
-        """Record an attempt. If there has been one with this id, return the digest of that one's request."""
+    async def begin(self, project: str, id: str, request_digest: str) -> tuple[Mark, str | None]:
+        """Record an attempt. Returns the mark for its result, and the request digest of an earlier one with this id."""
 
         def write(db: sa.Connection) -> str | None:
             row = {"id": id, "request_digest": request_digest, "expires_at": int(time.time()) + KEY_SECONDS}
@@ -122,7 +122,7 @@ class Attempts:
                 return None
             return db.scalar(sa.select(attempts.c.request_digest).where(attempts.c.id == id)) or request_digest
 
-        return await self._catalog.write(write)
+        return await self._catalog.write(lambda db: (mark_in(db, project), write(db)))
 
     async def forget(self, id: str) -> None:
         await self._catalog.execute(sa.delete(attempts).where(attempts.c.id == id))
