@@ -18,6 +18,7 @@ RULES = {
     r"__a(enter|exit|iter|next)__": r"__\1__",
     r"\basynccontextmanager\b": "contextmanager",
     r"\benter_async_context\b": "enter_context",
+    r"\bhandle_async_request\b": "handle_request",
     r"\bpush_async_callback\b": "callback",
     r"(?m)^import asyncio$": "import operator\nimport time",
     r"\basyncio\.to_thread\b": "operator.call",

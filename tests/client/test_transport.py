@@ -22,8 +22,8 @@ class Proxy(BaseHTTPRequestHandler):
         self.server.seen.append(self.headers)
         reply = fault = self.server.faults.pop(0) if self.server.faults else None
         if fault in (None, LOSE_THE_REPLY):
-            api = self.server.api
-            reply = api.http.request(self.command, api.url + self.path, headers=dict(self.headers), content=body)
+            api, path = self.server.api, self.path[self.path.index("/v1/") :]
+            reply = api.http.request(self.command, api.url + path, headers=dict(self.headers), content=body)
         if fault is not LOSE_THE_REPLY:
             self.send_response(reply.status_code)
             for name, value in reply.headers.items():
@@ -117,6 +117,15 @@ def test_a_newer_servers_fields_are_kept_and_its_warnings_shown(proxy):
         with pytest.warns(UserWarning, match="Mind this"):
             (table,) = box.tables.list()
     assert (table.columns[0].type, table.columns[0].to_dict()) == ("vector", column)
+
+
+def test_the_environments_proxy_is_used_unless_the_server_is_exempt(proxy, api, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"127.0.0.1:{proxy.server_port}")
+    for exempt in ("elsewhere.test", "127.0.0.1"):
+        monkeypatch.setenv("no_proxy", exempt)
+        with Client(api.url, api.key) as client:
+            assert list(client.secrets.list()) == []
+        assert len(proxy.seen) == 1
 
 
 def test_the_local_key_goes_only_to_the_local_server(monkeypatch, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
@@ -29,3 +30,12 @@ def find_server(base_url: str | None, api_key: str | None) -> tuple[str, str]:
         message = f"{url!r} is not a URL ({error}). Write it like {DEFAULT_URL}."
         raise InvalidRequest(message, code="invalid_base_url") from None
     return url.rstrip("/").removesuffix("/v1"), key
+
+
+def find_proxy(url: str) -> str | None:
+    """The proxy that HTTPS_PROXY, NO_PROXY and the like choose for this address."""
+    server, proxies = httpx.URL(url), getproxies()
+    proxy = proxies.get(server.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(server.netloc.decode()):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import IO, NamedTuple
 from urllib.parse import quote
 
@@ -44,6 +45,12 @@ def route(*names: str | int) -> str:
         if name in ("", ".", ".."):  # Each would lead to another route.
             raise NotFound(f"Nothing has the name or id {name!r}.", code="not_found")
     return "".join(f"/{quote(str(name), safe=':')}" for name in names)
+
+
+@lru_cache(256)
+def parsed(url: str) -> httpx.URL:
+    """Parsing is a good part of what the client adds to a quick command."""
+    return httpx.URL(url)
 
 
 def given(**fields: object) -> Json:

@@ -15,6 +15,7 @@ import httpx
 import msgspec
 
 from skillyard.client import disk, wire
+from skillyard.client.settings import find_proxy
 from skillyard.client.types.base import Json, Notice, Record, parse
 from skillyard.client.wire import Upload, given
 from skillyard.errors import Damaged
@@ -41,7 +42,9 @@ class Transport:
         self.url, self.warn, self._max_retries = url, warn, max_retries
         self._headers = {"authorization": f"Bearer {key}", "user-agent": "skillyard-python"}
         self._extensions = {"timeout": httpx.Timeout(timeout, connect=_CONNECT_SECONDS).as_dict()}
-        self._http = httpx.Client(
+        # httpx's client would add cookies and redirects to this, and a tenth to a quick command's time.
+        self._pool = httpx.HTTPTransport(
+            proxy=find_proxy(url),
             # A call may take hours, so none must wait for another's connection.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
             # Loading the certificate store is a good part of a command's start-up, and plain HTTP has no use for it.
@@ -121,10 +124,13 @@ class Transport:
         headers = self._headers | ({"idempotency-key": secrets.token_hex(16)} if method == "POST" else {})
         for attempt in count():
             try:
-                reply = self._http.send(self._request(method, path, body, query, headers), stream=stream)
+                request = self._request(method, path, body, query, headers)
+                reply = self._pool.handle_request(request)
+                reply.request = request
+                if not (stream and reply.is_success):
+                    reply.read()
                 if reply.is_success:
                     break
-                reply.read()
                 error = wire.refusal(reply)
             except httpx.RequestError as cause:
                 error = wire.broken(self.url, cause)
@@ -144,7 +150,7 @@ class Transport:
             raise wire.unexpected(self.url, error) from None
 
     def close(self) -> None:
-        self._http.close()
+        self._pool.close()
 
     def _request(
         self, method: str, path: str, body: Json | Upload | None, query: Json, headers: dict[str, str]
@@ -154,7 +160,7 @@ class Transport:
             content, headers = _read(body.chunks()), {**headers, **body.headers}
         elif body is not None:
             content, headers = msgspec.json.encode(body), {**headers, "content-type": "application/json"}
-        url, params = f"{self.url}/v1{path}", given(**query) or None
+        url, params = wire.parsed(f"{self.url}/v1{path}"), given(**query) or None
         return httpx.Request(method, url, params=params, headers=headers, content=content, extensions=self._extensions)
 
     def _json(self, content: bytes | str) -> Any:
