@@ -1,6 +1,7 @@
 """Erasing in a large project, beside the same in an empty one."""
 
 import sqlite3
+import sys
 from contextlib import closing
 
 from skillyard.journal.events import seal
@@ -9,8 +10,9 @@ from skillyard.portability.record import Record
 from skillyard.sessions.events import Note
 from skillyard.storage.digests import digest_of, hex_of
 from skillyard.storage.trees import Entry, build
-from tests.bench.measuring import Watch, Wire, seconds
+from tests.bench.measuring import Watch, Wire, run, seconds
 from tests.bench.results import Result
+from tests.rigs.service import clean_environment
 from tests.rigs.story import tar_of
 
 SHARED = b"A file that every version has."
@@ -65,7 +67,7 @@ def erase(bench, scale=1):
     with bench.server() as (large, _), bench.server() as (empty, _):
         large.stop()
         _fill_store(large, versions)
-        indexing = seconds(large.admin, "gc", timeout=3600)
+        indexing = seconds(run, sys.executable, "-m", "skillyard", "gc", env=clean_environment() | large.environment)
         large.start()
         first = bench.compare(5, lambda: first_erase(large), lambda: first_erase(empty), warm_up=0)
         with Watch(large) as watch:

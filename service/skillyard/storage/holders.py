@@ -12,15 +12,16 @@ from skillyard.storage.edges import batches
 from skillyard.storage.prepared import Prepared
 from skillyard.storage.schema import edges, refs
 
-_PAGE = 2000
+_PAGE = 1000
 
 _PROJECT = sa.bindparam("of", type_=sa.Text)
 _DIGESTS = sa.bindparam("digests", type_=sa.Text, expanding=True)
+# Nothing needs `is_indexed`. Without it the primary key has every column, and SQLite reads all of the project's refs.
 _HOLDERS = sa.union_all(
-    sa.select(refs.c.digest, refs.c.is_tree, refs.c.owner, sa.null().label("parent")).where(
+    sa.select(refs.c.digest, refs.c.is_tree, refs.c.owner, sa.null().label("parent"), refs.c.is_indexed).where(
         refs.c.project == _PROJECT, refs.c.digest.in_(_DIGESTS)
     ),
-    sa.select(edges.c.child, edges.c.is_tree, sa.null(), edges.c.parent).where(
+    sa.select(edges.c.child, edges.c.is_tree, sa.null(), edges.c.parent, sa.true()).where(
         edges.c.project == _PROJECT, edges.c.child.in_(_DIGESTS)
     ),
 )
