@@ -114,8 +114,8 @@ def test_altering_or_removing_any_other_file_is_a_fault(files, check):
 
 
 def test_a_later_format_is_refused_as_such(files, check):
-    with pytest.raises(InvalidRequest, match="format version 2"):
-        check(tar_of(files | {"manifest.json": b'{"format_version": 2}'}))
+    with pytest.raises(InvalidRequest, match="format version 3"):
+        check(tar_of(files | {"manifest.json": b'{"format_version": 3}'}))
 
 
 def test_no_member_is_written_outside_or_followed(story, files, tmp_path):

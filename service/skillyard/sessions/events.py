@@ -57,10 +57,27 @@ def branch(events: Iterable[Event], head: str | None) -> list[Event]:
 
 
 class SessionImported(Body, frozen=True, kw_only=True):
-    """The events before this one came from an archive, whose workspace now lives in `container_id`."""
+    """The events before this one came from an archive, whose workspace now lives in `container_id`.
+
+    `omitted` lists those of their `blobs` and `trees` that the archive left out, as one without history does.
+    """
 
     kind = "session.imported"
     container_id: str | None = None
+    omitted: list[str] = []
+
+
+def held_by(bodies: Iterable[Body]) -> tuple[set[str], set[str]]:
+    """The blobs and the trees that a stored log holds. What an import omitted counts only if it is named again."""
+    blobs: set[str] = set()
+    trees: set[str] = set()
+    for body in bodies:
+        blobs.update(body.blobs)
+        trees.update(body.trees)
+        if isinstance(body, SessionImported):
+            blobs.difference_update(body.omitted)
+            trees.difference_update(body.omitted)
+    return blobs, trees
 
 
 class ResponseStarted(Body, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ Branches share their container, so a workspace's state is the last that any bran
 container: an import or a restore moves it to a new one, and every branch that used it follows.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -75,6 +75,10 @@ class RecordedWorkspaces:
     def of(self, container_id: str) -> WorkspaceState | None:
         """The workspace that is, or once was, in this container."""
         return self._by_container.get(container_id)
+
+    def __iter__(self) -> Iterator[WorkspaceState]:
+        """The last state of each workspace. One that has moved comes once for each of its containers."""
+        return iter(self._by_container.values())
 
     def _apply(self, event: Event, current: WorkspaceState | None) -> WorkspaceState | None:
         """Returns the workspace of the event's branch, which was `current` before it."""

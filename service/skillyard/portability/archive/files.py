@@ -8,7 +8,7 @@ from pathlib import Path
 from skillyard.portability.archive import layout, tar
 from skillyard.portability.archive.layout import Contents
 from skillyard.portability.archive.verify import Verified, needed_blobs
-from skillyard.portability.record import Record, referenced_by
+from skillyard.portability.record import Record
 
 
 @contextlib.contextmanager
@@ -33,5 +33,5 @@ def read_folder(root: Path) -> Contents:
 def packed(archive: Verified, part: Record | None = None) -> Iterator[bytes]:
     """The archive as a tar stream, or the archive of a part of its record."""
     record = part or archive.record
-    blobs = needed_blobs(*referenced_by(record.events), archive.root, archive.blobs)
+    blobs = needed_blobs(*record.references(), archive.root, archive.blobs)
     return tar.pack(layout.documents(record), archive.root, blobs)

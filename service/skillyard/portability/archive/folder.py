@@ -34,7 +34,7 @@ class SessionFolder:
     def __init__(self, root: Path, record: Record) -> None:
         self.root = root
         self.record = record
-        self._complete_trees = {EMPTY} | referenced_by(record.events)[1]
+        self._complete_trees = {EMPTY} | record.references()[1]
 
     def append(self, events: Sequence[Event], fetch: Fetch) -> None:
         """`fetch` gives the bytes of a blob that the folder lacks."""
@@ -44,7 +44,7 @@ class SessionFolder:
             raise Damaged(f"The server's events do not continue this folder's log: {found}.", code="broken_chain")
         blobs, trees = referenced_by(events)
         self._download_missing(blobs, trees, fetch)
-        self._commit(replace(self.record, head=events[-1].id, events=[*self.record.events, *events]))
+        self._commit(self.record.extended(events))
 
     def extend_container_log(self, container_id: str, events: Sequence[Event]) -> None:
         if events and layout.DOCUMENT.fullmatch(layout.container_log_name(container_id)):

@@ -9,10 +9,12 @@ from msgspec import Struct
 from skillyard.errors import InvalidRequest
 from skillyard.journal.events import Event, heads
 from skillyard.portability.formats.markdown import transcript
-from skillyard.portability.record import Record
+from skillyard.portability.record import Record, referenced_by
 from skillyard.storage.digests import digest_of, hex_of
 
 FORMAT_VERSION = 1
+# For an archive that omits history. A reader of version 1 would take it for a damaged one.
+OMITTING_FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 EVENTS = "events.jsonl"
 TRANSCRIPT = "transcript.md"
@@ -30,13 +32,14 @@ class ManifestEntry(Struct, frozen=True):
     bytes: int
 
 
-class Manifest(Struct, frozen=True, kw_only=True):
+class Manifest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     format_version: int
     session_id: str | None
     head: str | None
     heads: list[str]
     events: int
     files: dict[str, ManifestEntry]
+    omitted: list[str] = []
 
 
 class Contents(Struct, frozen=True):
@@ -67,12 +70,14 @@ def documents(record: Record) -> dict[str, bytes]:
     """Every file but the blobs, the manifest first. They depend on the record alone: no clock, no host."""
     files = {EVENTS: lines(record.events), TRANSCRIPT: transcript(record).encode()}
     files |= {container_log_name(id): lines(log) for id, log in sorted(record.containers.items()) if log}
+    omitted = record.omitted and record.omitted & set().union(*referenced_by(record.events))
     manifest = Manifest(
-        format_version=FORMAT_VERSION,
+        format_version=OMITTING_FORMAT_VERSION if omitted else FORMAT_VERSION,
         session_id=record.session_id,
         head=record.head,
         heads=heads(record.events),
         events=len(record.events),
         files={name: ManifestEntry(digest_of(content), len(content)) for name, content in files.items()},
+        omitted=sorted(omitted),
     )
     return {MANIFEST: msgspec.json.format(msgspec.json.encode(manifest)) + b"\n", **files}

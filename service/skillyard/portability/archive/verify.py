@@ -12,7 +12,7 @@ from skillyard.errors import InvalidRequest, SkillyardError
 from skillyard.journal.events import Event, first_fault, heads
 from skillyard.portability.archive import layout
 from skillyard.portability.archive.layout import BLOBS, EVENTS, MANIFEST, TRANSCRIPT, Contents, Manifest, invalid
-from skillyard.portability.record import Record, referenced_by
+from skillyard.portability.record import Record
 from skillyard.sessions import events
 from skillyard.sessions.events import Fact
 from skillyard.sessions.history import History
@@ -49,13 +49,13 @@ def verify(contents: Contents) -> Verified:
         if path.is_symlink() or not path.is_file() or (blob := describe(path)).digest != f"sha256:{path.name}":
             raise invalid(f"blob sha256:{path.name} does not match its digest")
         sizes[blob.digest] = blob.size
-    needed = needed_blobs(*referenced_by(record.events), contents.root, sizes)
+    needed = needed_blobs(*record.references(), contents.root, sizes)
     bodies = [body for event in record.events if isinstance(body := Fact.of(event).body, _WITH_SNAPSHOT)]
-    for digest in {body.snapshot for body in bodies if body.snapshot}:
+    for digest in {body.snapshot for body in bodies if body.snapshot} - record.omitted:
         kinds = {name: entry.kind for name, entry in read_tree(contents.root, digest).items()}
         if kinds != {"data": "folder", "home": "folder"}:
             raise invalid(f"snapshot {digest} does not consist of the folders data and home")
-    _check_attributes(contents.root, {body.attributes for body in bodies if body.attributes})
+    _check_attributes(contents.root, {body.attributes for body in bodies if body.attributes} - record.omitted)
     return Verified(record, contents.root, needed, _manifest(contents).head)
 
 
@@ -88,7 +88,13 @@ def read_record(contents: Contents) -> Record:
         if not stale and (digest_of(content), len(content)) != (listed.digest, listed.bytes):
             raise invalid(f"{name} does not match its digest in {MANIFEST}")
 
-    record = Record(session_id=manifest.session_id, head=_head(manifest, log), events=log, containers=containers)
+    record = Record(
+        session_id=manifest.session_id,
+        head=_head(manifest, log),
+        events=log,
+        containers=containers,
+        omitted=frozenset(manifest.omitted),
+    )
     _check_bodies(record)
     return record
 
@@ -150,12 +156,16 @@ def _manifest(contents: Contents) -> Manifest:
         raise invalid(f"it has no {MANIFEST}")
     try:
         version = msgspec.json.decode(contents.documents[MANIFEST], type=_Versioned).format_version
-        if version != layout.FORMAT_VERSION:
+        if version not in (layout.FORMAT_VERSION, layout.OMITTING_FORMAT_VERSION):
             raise InvalidRequest(
-                f"The archive has format version {version}, and this release reads {layout.FORMAT_VERSION}.",
+                f"The archive has format version {version}, and this release reads {layout.FORMAT_VERSION} "
+                f"and {layout.OMITTING_FORMAT_VERSION}.",
                 code="unsupported_archive_version",
             )
-        return msgspec.json.decode(contents.documents[MANIFEST], type=Manifest)
+        manifest = msgspec.json.decode(contents.documents[MANIFEST], type=Manifest)
+        if manifest.omitted and (version == layout.FORMAT_VERSION or not all(map(is_digest, manifest.omitted))):
+            raise ValueError(f"`omitted` must hold digests, and needs format version {layout.OMITTING_FORMAT_VERSION}")
+        return manifest
     except (ValueError, RecursionError) as error:
         raise invalid(f"{MANIFEST}: {error}") from None
 
