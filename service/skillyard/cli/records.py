@@ -45,10 +45,11 @@ def verified(path: Path) -> Iterator[Verified]:
         yield verify(contents)
 
 
-def exported(path: Path, format: Format, head: str | None) -> Iterator[bytes]:
+def exported(path: Path, format: Format, head: str | None, *, history: bool = True) -> Iterator[bytes]:
     if format == "archive":
         with verified(path) as archive:
-            yield from packed(archive, archive.record.up_to(head) if head else None)
+            part = archive.record.up_to(head) if head else archive.record
+            yield from packed(archive, part if history else part.without_history())
     else:
         record = from_disk(path)
         yield render(record.up_to(head) if head else record, format)

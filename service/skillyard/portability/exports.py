@@ -15,7 +15,7 @@ from skillyard.portability.archive import layout, tar
 from skillyard.portability.audit import Origin, origins
 from skillyard.portability.formats.plain import PlainFormat, render
 from skillyard.portability.inventory import sizes_of
-from skillyard.portability.record import Record, referenced_by
+from skillyard.portability.record import Record, omitted_from
 from skillyard.runs.service import Runs
 from skillyard.sessions import events, queries
 from skillyard.sessions.position import latest_event
@@ -39,7 +39,9 @@ class Exports:
                 container: _log_between(db, project, container, log[0].time, log[-1].time)
                 for container in _containers(log)
             }
-            return Record(session_id=id, head=latest_event(log), events=log, containers=containers)
+            return Record(
+                session_id=id, head=latest_event(log), events=log, containers=containers, omitted=omitted_from(log)
+            )
 
         await self._runs.commit_recorded(project, id)
         return await self._storage.catalog.read(read)
@@ -48,10 +50,12 @@ class Exports:
         record = await self.record(project, id)
         return await asyncio.to_thread(lambda: render(record.up_to(head) if head else record, format))
 
-    async def archive(self, project: str, id: str, head: str | None) -> AsyncGenerator[bytes]:
+    async def archive(self, project: str, id: str, head: str | None, *, history: bool = True) -> AsyncGenerator[bytes]:
         record = await self.record(project, id)
         record = record.up_to(head) if head else await self._with_unrecorded_changes(project, record)
-        blobs, trees = await asyncio.to_thread(referenced_by, record.events)
+        if not history:
+            record = await asyncio.to_thread(record.without_history)
+        blobs, trees = await asyncio.to_thread(record.references)
         needed = (blobs | await self._storage.trees.closure(project, trees)) - ({EMPTY} - blobs)
         sizes = await sizes_of(self._storage, project, needed)
         if missing := needed - sizes.keys():

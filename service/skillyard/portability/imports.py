@@ -37,6 +37,11 @@ from skillyard_workers.cancellation import uninterrupted
 _IMPORTS_PER_PROJECT = 4
 _BATCH = 2000
 _IDLE_SECONDS = 120
+_HISTORY_OMITTED = Notice(
+    code="history_omitted",
+    message="The archive was exported without history. The session has its whole log and its latest files, and lacks "
+    "earlier snapshots, earlier versions of files, and the full text of output that was cut.",
+)
 
 
 class Imported(Struct, frozen=True, kw_only=True):
@@ -68,7 +73,7 @@ class Imports:
     async def _restore(self, caller: Caller, body: AsyncIterator[bytes], store: bool) -> Imported:
         async with self._receive(body) as archive, self._storage.blobs.pinned(caller.project) as pins:
             facts = await asyncio.to_thread(archive.record.facts)
-            state, network = await asyncio.to_thread(archive.record.workspace), network_of(facts)
+            state, network = await asyncio.to_thread(archive.record.restorable_workspace), network_of(facts)
             if store and archive.record.head is None:
                 raise InvalidRequest(
                     "The archive has no events, so there is no session to store.", code="empty_archive"
@@ -78,6 +83,8 @@ class Imports:
             container_id, warnings = await self._container(caller.project, state) if state else (None, [])
             if network.allowed_domains or network.secrets:
                 warnings.append(_network_notice(network))
+            if store and archive.record.omitted:
+                warnings.append(_HISTORY_OMITTED)
             imported = Imported(container_id=container_id, original_network=network, warnings=warnings)
             try:
                 if not store:
@@ -133,7 +140,13 @@ class Imports:
             log.append(seal(head, kept.kind, kept, agent=ROOT))
             head = log[-1].id
         session = await self._sessions.store_import(
-            caller.project, caller.key_id, log, head=head, container_id=container_id, id=new_id("sess")
+            caller.project,
+            caller.key_id,
+            log,
+            head=head,
+            container_id=container_id,
+            id=new_id("sess"),
+            omitted=record.omitted,
         )
         try:
             if container_id:

@@ -112,7 +112,10 @@ def plan(record: Record) -> list[Segment]:
                     segments[-1].calls.append(
                         RecordedCell(step=step, cell=written, session=session, ran=ran.pop(key), item=item)
                     )
-    return [segment for segment in segments if segment.calls]
+    segments = [segment for segment in segments if segment.calls]
+    for segment in segments if record.omitted else ():  # Refuse before any command has run.
+        record.up_to(segment.start).restorable_workspace()
+    return segments
 
 
 def _yield_ms(arguments: str) -> int | None:

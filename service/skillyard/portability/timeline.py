@@ -134,7 +134,7 @@ def _show(event: Event, body: events.Body | None, calls: _Calls) -> Iterator[_Co
         case events.WorkspaceOpened():
             yield _Content("workspace", f"Container {body.container_id}", _workspace_blocks(body))
         case events.SessionImported():
-            yield _Content("workspace", "Imported from an archive")
+            yield _Content("workspace", "Imported from an archive" + (" without history" if body.omitted else ""))
         case events.ModelCalled():
             calls.names, calls.ran = {}, {}
         case events.ToolCalled() if cell := cell_of(body):

@@ -110,11 +110,11 @@ def append(db: sa.Connection, project: str, id: str, sealed: Sequence[Event], bo
 
 def index(db: sa.Connection, project: str, id: str, bodies: Sequence[Body]) -> None:
     """Add refs to these events' blobs and trees, and make the session findable by what they mention."""
-    trees = [digest for body in bodies for digest in body.trees]
-    refs.hold(db, project, id, trees=trees, blobs=[digest for body in bodies for digest in body.blobs])
+    blobs, trees = events.held_by(bodies)
+    refs.hold(db, project, id, trees=trees, blobs=blobs)
     for body in bodies:
         if isinstance(body, events.WorkspaceOpened | events.ShellRan | events.WorkspaceClosed) and body.snapshot:
-            refs.set_attributes(db, project, id, body.snapshot, body.attributes)
+            refs.set_attributes(db, project, id, body.snapshot, body.attributes if body.attributes in trees else None)
     found = {mention for body in bodies for mention in _mentions(body)}
     rows = [{"kind": kind, "value": value, "session_id": id} for kind, value in found if _indexable(value)]
     _MENTION.run_each(db, rows)

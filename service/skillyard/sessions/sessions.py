@@ -95,15 +95,24 @@ class Sessions:
         return sorted(row.value for row in await self._catalog.rows(query))
 
     async def store_import(
-        self, project: str, key_id: str, log: Sequence[Event], *, head: str, container_id: str | None, id: str
+        self,
+        project: str,
+        key_id: str,
+        log: Sequence[Event],
+        *,
+        head: str,
+        container_id: str | None,
+        id: str,
+        omitted: Iterable[str] = (),
     ) -> StoredImport:
         """Store a verified log as the session `id` (a `new_id("sess")`), to continue from `head` in `container_id`.
 
-        The caller must pin the events' blobs and trees. Responses get new ids, so one archive can be imported twice.
+        The caller must pin the events' blobs and trees, except the `omitted` ones. Responses get new ids, so one
+        archive can be imported twice.
         """
 
         def write(db: sa.Connection) -> StoredImport:
-            imported = events.SessionImported(container_id=container_id)
+            imported = events.SessionImported(container_id=container_id, omitted=sorted(omitted))
             marker = seal(head, imported.kind, imported, agent=ROOT)
             sealed = [*log, marker]
             facts = [Fact.of(event) for event in sealed]

@@ -29,6 +29,9 @@ Search = Annotated[
     str | None, QueryParameter(max_length=256, description="Words that the user's messages must hold, in any case.")
 ]
 Head = Annotated[str | None, QueryParameter(description="An event's id: export only the branch that ends there.")]
+WithHistory = Annotated[
+    bool, QueryParameter(description="If false, an archive has the whole log, and only the files needed to go on.")
+]
 
 
 class SessionSummary(Session, frozen=True, kw_only=True):
@@ -136,12 +139,19 @@ async def list_artifacts(
     replies=raw_body(MARKDOWN) | {JSON: {"schema": {"type": "object"}}},
 )
 async def export_session(
-    session_id: FromPath[str], services: Wired, caller: Caller, format: FromQuery[Format] = "archive", head: Head = None
+    session_id: FromPath[str],
+    services: Wired,
+    caller: Caller,
+    format: FromQuery[Format] = "archive",
+    head: Head = None,
+    history: WithHistory = True,
 ) -> Stream:
     """Download a session: as a self-contained archive, as a transcript, or in another provider's terms."""
     if format == "archive":
         return await attachment(
-            services.exports.archive(caller.project, session_id, head), f"{session_id}.tar", media_type=TAR
+            services.exports.archive(caller.project, session_id, head, history=history),
+            f"{session_id}.tar",
+            media_type=TAR,
         )
     ending, media_type = ("md", MARKDOWN) if format == "markdown" else (f"{format}.json", JSON)
     document = await services.exports.document(caller.project, session_id, format, head)

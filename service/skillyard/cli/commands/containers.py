@@ -191,6 +191,23 @@ def snapshot(client: Client, container: str, as_json: bool) -> None:
 
 @command.command()
 @click.argument("container")
+@click.option("--keep", type=click.IntRange(1), default=1, show_default=True, help="How many captures stay.")
+@json_option
+@with_client
+def prune(client: Client, container: str, keep: int, as_json: bool) -> None:
+    """Forget earlier captures, and delete the file versions that only they held.
+
+    Explicit snapshots, and what stored sessions hold, stay. It works for a project that is over its quota.
+    """
+    done = client.containers.get(container).prune(keep=keep)
+    if as_json:
+        print_json(done)
+    else:
+        say(f"Captures: {done.pruned_captures:,} pruned, {done.kept_captures:,} kept. Freed {size(done.freed_bytes)}.")
+
+
+@command.command()
+@click.argument("container")
 @click.option("--name", help="Default: the original's, with `-fork`.")
 @json_option
 @with_client

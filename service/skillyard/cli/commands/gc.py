@@ -13,15 +13,20 @@ if TYPE_CHECKING:
 
 @click.command("gc")
 @click.option("--dry-run", is_flag=True, help="Count what would be deleted, and delete nothing.")
+@click.option("--reindex", is_flag=True, help="First build the collection index again, from the trees.")
 @json_option
 @with_settings
-def command(configuration: "Configuration", dry_run: bool, as_json: bool) -> None:
+def command(configuration: "Configuration", dry_run: bool, reindex: bool, as_json: bool) -> None:
     """Delete the blobs that nothing names.
 
     Safe beside a running server, which also does this by itself.
     """
 
     async def collect(storage: "Storage") -> list["Blob"]:
+        from skillyard.storage.gc import reset_index
+
+        for project in await storage.projects() if reindex else ():
+            await reset_index(storage.catalog, project)
         return [
             blob for project in await storage.projects() for blob in await storage.collect(project, dry_run=dry_run)
         ]

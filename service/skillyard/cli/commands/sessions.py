@@ -100,21 +100,28 @@ def show(source: str, step: int | None, head: str | None, as_json: bool, url: st
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     help="A file, or - for standard output. Default: NAME.tar for an archive, else standard output.",
 )
+@click.option("--history/--no-history", default=True, help="With --no-history, only the files needed to go on.")
 @_head_option
 @json_option
 @url_option
 def export(
-    source: str, format_: ExportFormat, target: Path | None, head: str | None, as_json: bool, url: str | None
+    source: str,
+    format_: ExportFormat,
+    target: Path | None,
+    history: bool,
+    head: str | None,
+    as_json: bool,
+    url: str | None,
 ) -> None:
     """Save a session as a self-contained archive, a transcript, or a request for another provider."""
     from skillyard.cli.records import exported, save
 
     target = target or Path(f"{Path(source).resolve().name}.tar" if format_ == "archive" else "-")
     if Path(source).exists():
-        save(exported(Path(source), format_, head), target)
+        save(exported(Path(source), format_, head, history=history), target)
     else:
         with _server(source, url) as client:
-            save(client.sessions.stream_export(source, format=format_, head=head), target)
+            save(client.sessions.stream_export(source, format=format_, head=head, history=history), target)
     if str(target) != "-" and as_json:
         print_json({"path": str(target), "bytes": target.stat().st_size})
     elif str(target) != "-":
@@ -142,9 +149,11 @@ def verify(archive: Path, head: str | None, as_json: bool) -> None:
     erased = sum(event.erased for event in record.events)
     if as_json:
         counts = {"events": len(record.events), "erased": erased, "blobs": len(blobs), "bytes": sum(blobs.values())}
-        return print_json({"valid": True, "head": found.head, **counts})
+        return print_json({"valid": True, "head": found.head, "history": not record.omitted, **counts})
     tombstones = f" ({erased} erased)" if erased else ""
     say(f"Valid: {len(record.events)} events{tombstones}, {len(blobs)} blobs ({size(sum(blobs.values()))}).")
+    if record.omitted:
+        say("It was exported without history: earlier snapshots, earlier file versions and full output are left out.")
     return say(f"Head: {found.head}")
 
 

@@ -9,7 +9,7 @@ from skillyard.client.disk import Paths
 from skillyard.client.errors import CommandFailed, ConnectionFailed
 from skillyard.client.requests import SkillList, network_policy, skill_references
 from skillyard.client.types.base import Deleted, Event, Json, Notice
-from skillyard.client.types.containers import ContainerInfo, ExecResult, Loaded, Snapshot
+from skillyard.client.types.containers import ContainerInfo, ExecResult, Loaded, Pruned, Snapshot
 from skillyard.client.wire import given, listed, milliseconds, route
 from skillyard.errors import InvalidRequest, NotFound, SkillyardError
 
@@ -83,6 +83,10 @@ class AsyncContainer(AsyncResource):
 
     def snapshots(self) -> AsyncIterator[Snapshot]:
         return self._http.pages(Snapshot, f"{self._path}/snapshots")
+
+    async def prune(self, *, keep: int = 1) -> Pruned:
+        """Forget all captures but the newest `keep`. Explicit snapshots, and what stored sessions hold, stay."""
+        return await self._http.post(Pruned, f"{self._path}/prune", {"keep": keep})
 
     async def fork(self, name: str | None = None) -> "AsyncContainer":
         """Start a copy with the same files, skills, packages, image and memory limit, and no network access."""

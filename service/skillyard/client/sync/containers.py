@@ -10,7 +10,7 @@ from skillyard.client.sync.container_files import ContainerFiles
 from skillyard.client.sync.tables import Tables
 from skillyard.client.sync.transport import Resource, Transport, notify
 from skillyard.client.types.base import Deleted, Event, Json, Notice
-from skillyard.client.types.containers import ContainerInfo, ExecResult, Loaded, Snapshot
+from skillyard.client.types.containers import ContainerInfo, ExecResult, Loaded, Pruned, Snapshot
 from skillyard.client.wire import given, listed, milliseconds, route
 from skillyard.errors import InvalidRequest, NotFound, SkillyardError
 
@@ -84,6 +84,10 @@ class Container(Resource):
 
     def snapshots(self) -> Iterator[Snapshot]:
         return self._http.pages(Snapshot, f"{self._path}/snapshots")
+
+    def prune(self, *, keep: int = 1) -> Pruned:
+        """Forget all captures but the newest `keep`. Explicit snapshots, and what stored sessions hold, stay."""
+        return self._http.post(Pruned, f"{self._path}/prune", {"keep": keep})
 
     def fork(self, name: str | None = None) -> "Container":
         """Start a copy with the same files, skills, packages, image and memory limit, and no network access."""

@@ -59,15 +59,24 @@ class Sessions(Resource):
         return self._http.pages(Origin, route("sessions", session_id, "artifacts"), order="asc", digest=digest)
 
     def export(
-        self, session_id: str, target: StrPath, *, format: ExportFormat = "archive", head: str | None = None
+        self,
+        session_id: str,
+        target: StrPath,
+        *,
+        format: ExportFormat = "archive",
+        head: str | None = None,
+        history: bool = True,
     ) -> Path:
-        """Save a session as the file `target`. With `head`, only the branch that ends at that event."""
-        return self._http.save(self.stream_export(session_id, format=format, head=head), Path(target))
+        """Save a session as the file `target`. With `head`, only the branch that ends at that event.
+
+        Without `history`, an archive has the whole log, and only the files needed to go on.
+        """
+        return self._http.save(self.stream_export(session_id, format=format, head=head, history=history), Path(target))
 
     def stream_export(
-        self, session_id: str, *, format: ExportFormat = "archive", head: str | None = None
+        self, session_id: str, *, format: ExportFormat = "archive", head: str | None = None, history: bool = True
     ) -> Generator[bytes]:
-        return self._http.chunks(route("sessions", session_id, "export"), format=format, head=head)
+        return self._http.chunks(route("sessions", session_id, "export"), format=format, head=head, history=history)
 
     def import_(self, archive: StrPath | Callable[[], Iterable[bytes]], *, store: bool = True) -> ImportedSession:
         """Have the server verify an archive, and go on from it. Without `store`, only its container is restored.

@@ -56,6 +56,13 @@ class Snapshot(Record, kw_only=True):
     created_at: int
 
 
+class Pruned(Record, kw_only=True):
+    id: str
+    pruned_captures: int
+    kept_captures: int
+    freed_bytes: int
+
+
 class CommandOutcome(Record, kw_only=True):
     type: str
     exit_code: int | None = None

@@ -44,7 +44,10 @@ async def download(storage: Storage, project: str, blob: Blob, name: str) -> Str
 
 async def _find(storage: Storage, project: str, digest: str) -> Blob:
     if (size := await storage.blobs.size(project, digest)) is None:
-        raise NotFound("There is no such file. It may have been erased.", code="artifact_not_found")
+        raise NotFound(
+            "There is no such file. It may have been erased, pruned, or left out of an imported archive.",
+            code="artifact_not_found",
+        )
     return Blob(digest, size)
 
 

@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import Any
 
 from litestar import get, post
@@ -15,6 +16,7 @@ from skillyard.paging import PageRequest
 from skillyard.storage.digests import Blob
 from skillyard.tables.records import ImportOptions, Query, Source
 from skillyard.workspaces.calls import ShellCall
+from skillyard.workspaces.history import HistoryPruned
 from skillyard.workspaces.network.recorder import EVENT_TYPE
 from skillyard.workspaces.service import NewContainer
 from skillyard.workspaces.workspace import Workspace
@@ -132,12 +134,20 @@ async def run_command(container_id: FromPath[str], request: Request, services: W
 async def snapshots_page(container_id: FromPath[str], request: Request, services: Wired, after: After = None) -> Page:
     workspace = await services.workspaces.open(request.auth.project, container_id)
     found = Listing.cut_from(await workspace.snapshots(), PageRequest(after=after, limit=50))
-    return await _tab(request, workspace, "snapshots", found=found, after=after)
+    prunes = (await workspace.events(PageRequest(limit=1), ["container.pruned"])).data
+    last = [(datetime.fromisoformat(event.time).timestamp(), event.read(HistoryPruned)) for event in prunes]
+    return await _tab(request, workspace, "snapshots", found=found, after=after, last_prune=last)
 
 
 @post(f"{_CONTAINER}/snapshots", needs=_RUN)
 async def take_snapshot(container_id: FromPath[str], request: Request, services: Wired) -> Page:
     await (await services.workspaces.open(request.auth.project, container_id)).snapshot()
+    return redirect(request, url("containers", container_id, "snapshots"))
+
+
+@post(f"{_CONTAINER}/prune", needs=_RUN, stores=False)
+async def prune_history(container_id: FromPath[str], request: Request, services: Wired) -> Page:
+    await services.pruner.prune(request.auth.project, container_id, keep=1)
     return redirect(request, url("containers", container_id, "snapshots"))
 
 
@@ -158,5 +168,5 @@ async def delete_container(container_id: FromPath[str], request: Request, servic
 routes = [
     *(containers_page, create_container, delete_container, files_page, upload_files, file_page, download_archive),
     *(tables_page, import_tables, drop_table, run_query),
-    *(shell_page, run_command, snapshots_page, take_snapshot, network_page),
+    *(shell_page, run_command, snapshots_page, take_snapshot, prune_history, network_page),
 ]
