@@ -149,7 +149,7 @@ async def test_a_holder_is_found_behind_any_number_of_trees_of_another_owner(sto
 async def test_what_stays_is_what_a_full_walk_reaches_however_often_a_pass_is_cut_off(storage, monkeypatch, seed):
     chance, roots, write = random.Random(seed), {}, storage.catalog.write
     monkeypatch.setattr(edges, "_MAX_CHILDREN", 2)
-    monkeypatch.setattr(edges, "_NODES_PER_COMMIT", 2)
+    monkeypatch.setattr(edges, "_EDGES_PER_COMMIT", 2)
 
     async def failing_write(work, *, flush=True):
         if not flush and chance.random() < 0.15:

@@ -30,14 +30,20 @@ Nodes = dict[str, list[Child]]
 
 BATCH = 500
 _MAX_CHILDREN = 64
-_NODES_PER_COMMIT = 64
+_EDGES_PER_COMMIT = 2500
 _GROUP = "group:"
 
 _PROJECT = sa.bindparam("of", type_=sa.Text)
 _DIGESTS = sa.bindparam("digests", type_=sa.Text, expanding=True)
 _ADD = insert_missing(edges)
 _ADD_CANDIDATE = insert_missing(candidates)
-_WAITING = Prepared(sa.select(refs.c.owner, refs.c.digest).where(refs.c.project == _PROJECT, REF_WAITS).limit(BATCH))
+# In the order of the index, so that a large backlog writes few pages in each commit.
+_WAITING = Prepared(
+    sa.select(refs.c.owner, refs.c.digest)
+    .where(refs.c.project == _PROJECT, REF_WAITS)
+    .order_by(refs.c.digest)
+    .limit(BATCH)
+)
 _MARK_INDEXED = Prepared(
     sa.update(refs)
     .where(refs.c.project == _PROJECT, refs.c.owner == sa.bindparam("by"), refs.c.digest == sa.bindparam("tree"))
@@ -120,7 +126,8 @@ class Indexer:
             new = {name: nodes[name] for name in await self._unindexed(nodes) if nodes[name]}
             below = {child for named in new.values() for child, is_tree in named if is_tree and not is_group(child)}
             await self._index(below)
-            for part in batches(new.items(), _NODES_PER_COMMIT):
+            widest = max(map(len, new.values()), default=1)
+            for part in batches(new.items(), max(1, _EDGES_PER_COMMIT // widest)):
                 await self._catalog.write(partial(self._write, part), flush=False)
 
     async def _unindexed(self, nodes: Collection[str]) -> list[str]:

@@ -84,7 +84,7 @@ refs = sa.Table(
     # Whether `edges` has all that is below this tree.
     sa.Column("is_indexed", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index(None, "project", "digest", "is_tree"),
-    sa.Index("ix_refs_waiting", "project", sqlite_where=REF_WAITS, postgresql_where=REF_WAITS),
+    sa.Index("ix_refs_waiting", "project", "digest", sqlite_where=REF_WAITS, postgresql_where=REF_WAITS),
 )
 
 # What each held tree names, so that the holders of a blob are found without reading a tree. See `edges.py`.

@@ -36,7 +36,7 @@ def _add_index() -> None:
     op.create_index("ix_candidates_unused_project", "candidates", ["unused", "project"])
     op.add_column("refs", sa.Column("is_indexed", sa.Boolean, nullable=False, server_default=sa.false()))
     waiting = sa.text("is_tree AND NOT is_indexed")
-    op.create_index("ix_refs_waiting", "refs", ["project"], sqlite_where=waiting, postgresql_where=waiting)
+    op.create_index("ix_refs_waiting", "refs", ["project", "digest"], sqlite_where=waiting, postgresql_where=waiting)
     op.create_index("ix_pins_project_digest", "pins", ["project", "digest"])
     op.drop_index("ix_pins_project", "pins")
 
