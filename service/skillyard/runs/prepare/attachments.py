@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from skillyard.errors import InvalidRequest
 from skillyard.files.files import Files
-from skillyard.runs.tools.container import Attached
+from skillyard.runs.tools.placement import Attached
 from skillyard.sessions.items import InputFile, InputImage, InputText
 from skillyard.storage.digests import digest_of
 from skillyard.storage.storage import Storage

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 from msgspec import Struct
-from msgspec.structs import replace
 
 from skillyard.errors import InvalidRequest, NotFound, SkillyardError
 from skillyard.notices import Notice
 from skillyard.runs.dependencies import Dependencies
 from skillyard.runs.loop.run import Run
+from skillyard.runs.tools.placement import Attached, FilePlacer
 from skillyard.runs.tools.replacement import Replacement, replace_container
 from skillyard.runs.wire.artifacts import answer_text, artifacts_of, mention
 from skillyard.runs.wire.response import Retention
@@ -25,31 +25,16 @@ from skillyard.sessions.workspaces import WorkspaceState
 from skillyard.skills import usage
 from skillyard.storage.pins import Pins
 from skillyard.workspaces.erasing import forget_calls
-from skillyard.workspaces.naming import Names
-from skillyard.workspaces.operations.files import target_of, upload_of
 from skillyard.workspaces.records import (
     Artifact,
     AttachedPackages,
     AttachedSkill,
     Container,
-    Placed,
-    Upload,
     locks_of,
     trees_of,
 )
 from skillyard.workspaces.service import NewContainer
 from skillyard.workspaces.workspace import Workspace
-
-
-class Attached(Struct, frozen=True):
-    """A file for the container: its id, or its bytes. An `old` one came before the model's last turn in a replay."""
-
-    name: str
-    digest: str
-    source: str | bytes
-    old: bool
-    warning: Notice | None
-    """Why `name` is not the one that the caller gave."""
 
 
 class Provisioned(Struct, frozen=True, kw_only=True):
@@ -76,7 +61,6 @@ class RunContainer:
         self._deps = deps
         self._workspaces = deps.workspaces
         self._tables = deps.tables
-        self._files = deps.files
         self._made = False
         self._open = False
         self._unimported: list[Notice] = []
@@ -105,7 +89,8 @@ class RunContainer:
         """
         if (wanted := self.wanted) is None:
             return None
-        listed = await self._listed(wanted)
+        placer = FilePlacer(self._deps.files, self._run.project, pins)
+        listed = await placer.look_up((wanted.file_ids if isinstance(wanted, AutoContainer) else None) or [])
         gone = await self._acquire(wanted, earlier, pins)
         workspace = self.workspace
         if self._run.recorder.session_id and not self._made and workspace.container.session_id is None:
@@ -113,21 +98,13 @@ class RunContainer:
 
         restored = gone is not None and gone.restored_from is not None
         continued = earlier if earlier and (restored or workspace.id == earlier.container_id) else None
-        # The workspace has a replayed history's inline files and the file ids of earlier turns already, and the model
-        # may have changed them since.
-        due = [one for one in attached if not (one.old and continued and isinstance(one.source, bytes))]
-        listed, renamed = await self._name_apart(listed, attached)
-        uploads = [*listed, *[await self._upload(one, pins) for one in due]]
-        present = set(continued.placed if continued else ()) - {one.source for one in due if one.warning}
-        placed = await workspace.place([one for one in uploads if one.file_id not in present])
-        self._unimported = await self._tables.import_placed(workspace, placed)
+        placement = await placer.place(workspace, listed, attached, continued)
+        self._unimported = await self._tables.import_placed(workspace, placement.placed)
         loaded, network = await workspace.loaded(), await workspace.network()
         on_record = self._run.stored or "events" in self._run.request.include
         snapshot = await workspace.snapshot(self._run.id) if on_record else None
-        files = [_placed_file(one) for one in placed if one.outcome != "skipped"]
-        warnings = [*loaded.warnings, *renamed, *self._unimported]
-        changes = [f"{one.file.path} was replaced by a new upload." for one in placed if one.outcome == "replaced"]
-        changes += [notice.message for notice in renamed]
+        files, changes = placement.files, placement.changes
+        warnings = [*loaded.warnings, *placement.renamed, *self._unimported]
         if gone:
             warnings[:0] = gone.warnings
             changes.insert(0, gone.note)
@@ -294,34 +271,3 @@ class RunContainer:
             await self.workspace.set_network(wanted.network_policy)
         if wanted.skills is not None or wanted.packages is not None:
             await self.workspace.load(wanted.skills, packages=wanted.packages)
-
-    async def _listed(self, wanted: AutoContainer | InContainer) -> list[Upload]:
-        file_ids = wanted.file_ids if isinstance(wanted, AutoContainer) else None
-        return [await self._stored_upload(file_id) for file_id in dict.fromkeys(file_ids or ())]
-
-    async def _name_apart(
-        self, listed: list[Upload], attached: Sequence[Attached]
-    ) -> tuple[list[Upload], list[Notice]]:
-        """Gives each listed file a path of its own. Attached files, and those placed earlier, keep theirs."""
-        paths = await self.workspace.paths_of([upload.file_id for upload in listed if upload.file_id])
-        taken = {paths[upload.file_id]: upload.digest for upload in listed if upload.file_id in paths}
-        names = Names(taken | {one.name: one.digest for one in attached})
-        named = [
-            replace(upload, name=paths.get(upload.file_id) or names.assign(target_of(upload.name), upload.digest))
-            for upload in listed
-        ]
-        return named, [*(one.warning for one in attached if one.warning), *names.warnings]
-
-    async def _upload(self, attached: Attached, pins: Pins) -> Upload:
-        if isinstance(attached.source, str):
-            return replace(await self._stored_upload(attached.source), name=attached.name)
-        blob = await pins.put(attached.source)
-        return Upload(name=attached.name, digest=blob.digest, size=blob.size)
-
-    async def _stored_upload(self, file_id: str) -> Upload:
-        return upload_of(await self._files.get(self._run.project, file_id))
-
-
-def _placed_file(placed: Placed) -> events.PlacedFile:
-    file = placed.file
-    return events.PlacedFile(path=file.path, digest=file.digest, bytes=file.bytes, file_id=placed.file_id)
