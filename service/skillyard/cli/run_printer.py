@@ -43,6 +43,9 @@ class RunPrinter:
                 self._line("The context was compacted.", "magenta")
             case "web_search_call":
                 self._line(f"web: {item['action'].get('query') or item['action'].get('url')}", "yellow")
+            case "mcp_call" | "mcp_approval_request":
+                outcome = item.get("status") or "needs approval"
+                self._line(f"{item['server_label']}: {item['name']} {item['arguments']} [{outcome}]", "yellow")
             case "multi_agent_call":
                 self._line(f"{item['action']} {item['arguments']}", "yellow")
 
