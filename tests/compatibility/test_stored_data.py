@@ -52,9 +52,13 @@ def test_a_data_folder_opens_whole(frozen, start_server, model_server):
     box = Box(api, facts["container_id"])
     assert box.run(r"""./link; cat $'\xff'; ls -d empty; test -n "$INLINE" """) == "ran\nodd\nempty\n"
     assert_goes_on(api, model_server, facts["last_response_id"])
+    for container in api.get("/containers")["data"]:
+        assert api.post(f"/containers/{container['id']}/prune")["kept_captures"] == 1
+    assert_goes_on(api, model_server, facts["last_response_id"])
     api.delete(f"/containers/{api.get('/containers', order='asc')['first_id']}")
     assert_goes_on(api, model_server, facts["last_response_id"])
     api.close()
+    server.admin("check")
 
 
 def test_an_archive_verifies_and_can_be_continued(frozen, api, model_server):

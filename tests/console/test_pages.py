@@ -203,3 +203,12 @@ def test_markdown_links_lead_outside_or_to_the_skills_own_files_and_nowhere_else
     assert re.findall('href="(.*?)"', rendered) == [outside[0], "/own#heading-top", outside[1], "#heading-%C3%A9"]
     assert re.findall('(?:src|id)="(.*?)"', rendered) == ["/picture", "heading-é", "heading-é-1"]
     assert re.findall('(?:href|src|id)="(.*?)"', render_markdown(text)) == outside
+
+
+def test_the_snapshots_page_prunes_and_says_so(visit, api, box):
+    (old,), _ = (box.exec(f"echo {n} > a")["artifacts"] for n in range(2))
+    console = visit(api)
+    assert f"{box.path}/prune" in console.get(f"{box.path}/snapshots").text
+    page = console.post(f"{box.path}/prune", data={"csrf": console.token}, follow_redirects=True)
+    assert "1 earlier capture deleted" in page.text
+    assert "was pruned" in console.get(f"{box.path}/files/{old['file_id']}").text

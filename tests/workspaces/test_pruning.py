@@ -80,8 +80,10 @@ def test_a_stored_session_keeps_its_files_even_while_it_runs_and_an_unstored_one
 
 
 @pytest.mark.slow
-def test_pruning_unlocks_a_project_over_its_quota_and_a_setting_does_it_by_age(start_server):
-    server = start_server(project_max_bytes=1_000_000)
+@pytest.mark.parametrize("database", [None, pytest.param("postgres", marks=pytest.mark.services)])
+def test_pruning_unlocks_a_project_over_its_quota_and_a_setting_does_it_by_age(start_server, database, request):
+    url = request.getfixturevalue(database).database() if database else ""
+    server = start_server(project_max_bytes=1_000_000, database_url=url, secret_key=secrets.token_hex(32))
     box = Box.create(server.api)
     while (
         reply := server.api.http.post(f"{box.path}/files", files={"file": ("a", secrets.token_bytes(300_000))})
