@@ -104,7 +104,7 @@ def test_the_sdk_lists_changes_tests_rotates_and_deletes_an_endpoint(api, sites)
 def test_an_endpoint_is_held_to_the_egress_rules_and_the_limits(api, sites):
     causes = {
         "https://unlisted.test/": "not among the allowed domains",
-        "https://api.test:8443/": "ports 443 and 80",
+        "https://api.test:8443/": "on port 443",
         f"https://127.0.0.1:{sites.https_port}/": "only domain names",
         "http://unmapped.files.test/": "Use https://",
         "api.test/hook": "starts with http",

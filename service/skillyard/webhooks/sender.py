@@ -11,10 +11,9 @@ from msgspec import Struct
 from skillyard.webhooks.records import WebhookEvent
 from skillyard.webhooks.signing import signed_headers
 from skillyard.workspaces.network.rules import EgressRules
-from skillyard.workspaces.network.urls import Address
+from skillyard.workspaces.network.urls import Address, admit
 from skillyard_workers.egress.decisions import Decision, Failed, Refused
 from skillyard_workers.egress.peer import Headers, Peer
-from skillyard_workers.egress.policy import Policy, judge
 
 _HEADERS = [(b"User-Agent", b"Skillyard"), (b"Content-Type", b"application/json"), (b"Connection", b"close")]
 
@@ -33,11 +32,7 @@ class Sender:
 
     def admit(self, url: str) -> Address:
         """All that can be judged without DNS."""
-        address = Address.parse(url)
-        if not address.on_its_usual_port:
-            raise Refused("port_not_allowed", "Only ports 443 and 80 are used. SKILLYARD_EGRESS_HOSTS can map them.")
-        if refusal := judge(Policy(self._rules.allowed), address.origin):
-            raise refusal
+        address = admit(url, self._rules)
         if address.scheme != "https" and address.origin not in self._rules.dialer.mapped:
             raise Refused("invalid_request", "Use https://. Only a name in SKILLYARD_EGRESS_HOSTS may use http://.")
         return address

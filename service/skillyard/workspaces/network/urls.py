@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import quote, urlsplit
 
+from skillyard.workspaces.network.rules import EgressRules
 from skillyard_workers.egress.decisions import Refused
-from skillyard_workers.egress.policy import HTTP, HTTPS, Origin, parse_origin
+from skillyard_workers.egress.policy import HTTP, HTTPS, Origin, Policy, judge, parse_origin
 
 MAX_URL_LENGTH = 4000
 
@@ -40,3 +41,14 @@ class Address:
     def __str__(self) -> str:
         port = "" if self.on_its_usual_port else f":{self.origin.port}"
         return f"{self.scheme}://{self.origin.host}{port}{self.target}"
+
+
+def admit(url: str, rules: EgressRules) -> Address:
+    """Raises `Refused` if the operator's rules forbid the URL's name or port."""
+    address = Address.parse(url)
+    if not address.on_its_usual_port:
+        message = "It must use HTTP on port 80 or HTTPS on port 443. SKILLYARD_EGRESS_HOSTS can map those to another."
+        raise Refused("port_not_allowed", message)
+    if refusal := judge(Policy(rules.allowed), address.origin):
+        raise refusal
+    return address

@@ -13,10 +13,10 @@ from skillyard.projects.cipher import Cipher
 from skillyard.runs.store.leases import RunLease
 from skillyard.runs.wire.mcp_options import McpTool
 from skillyard.workspaces.network.rules import EgressRules
-from skillyard.workspaces.network.urls import Address
+from skillyard.workspaces.network.urls import Address, admit
 from skillyard_workers.egress.decisions import Refused
 from skillyard_workers.egress.hosts import Pattern
-from skillyard_workers.egress.policy import Policy, Secret, judge
+from skillyard_workers.egress.policy import Secret
 
 _OUR_HEADERS = ("host", "connection", "content-length", "transfer-encoding", "accept-encoding", "upgrade", "expect")
 _NAMES_A_SECRET = re.compile("auth|cookie|credential|key|password|secret|token", re.IGNORECASE)
@@ -51,17 +51,6 @@ class Endpoint:
         values = ((name, value.rpartition(" ")[2]) for name, value in given if _NAMES_A_SECRET.search(name))
         domain = Pattern(self.address.origin.host)
         return [Secret(domain, name, value) for name, value in values if len(value) >= _MIN_SECRET]
-
-
-def admit(url: str, rules: EgressRules) -> Address:
-    """Raises `Refused` if the operator's rules forbid the URL's name or port."""
-    address = Address.parse(url)
-    if not address.on_its_usual_port:
-        message = "It must use HTTP on port 80 or HTTPS on port 443. SKILLYARD_EGRESS_HOSTS can map those to another."
-        raise Refused("port_not_allowed", message)
-    if refusal := judge(Policy(rules.allowed), address.origin):
-        raise refusal
-    return address
 
 
 def _headers(server: McpTool) -> dict[str, str]:

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 import h11
 import httpx2
 
-from skillyard.runs.tools.mcp.endpoint import admit
 from skillyard.workspaces.network.rules import EgressRules
+from skillyard.workspaces.network.urls import admit
 from skillyard_workers.egress.decisions import Decision, Failed, Stopped
 from skillyard_workers.egress.peer import Peer, values, without
 from skillyard_workers.egress.policy import Secret
