@@ -24,6 +24,7 @@ from skillyard.skills.registry import Skills
 from skillyard.storage.catalog import serialize
 from skillyard.storage.digests import digest_of
 from skillyard.storage.storage import Storage
+from skillyard.storage.trees import EMPTY
 
 PATH = "/feeds"
 MAX_FEEDS = 1000
@@ -115,7 +116,10 @@ class Feeds:
     async def _open(self, token: str) -> tuple[str, Library]:
         if not (row := await self._catalog.row(sa.select(feeds).where(feeds.c.token_digest == _digest(token)))):
             raise NotFound("There is no feed at this URL. It may have been revoked.", code="feed_not_found")
-        return row.project, await self._skills.libraries.pin(row.project, row.label)
+        try:
+            return row.project, await self._skills.libraries.pin(row.project, row.label)
+        except NotFound:  # No skill has the label just now.
+            return row.project, Library(digest=EMPTY, skills={}, left_out=[])
 
     async def _entry(self, project: str, skill: ResolvedSkill) -> IndexEntry | Notice:
         try:
