@@ -18,7 +18,14 @@ from tests.rigs.service import clean_environment
 ESCAPES = "a\x1b]0;title\x07\x9b2J\u202e"
 DIGEST = f"sha256:{hashlib.sha256(b'bytes').hexdigest()}"
 CONTAINER = {"id": "cntr_1", "name": "box", "status": "running", "created_at": 0, "last_active_at": 0}
-SAMPLES = {"digest": DIGEST, "artifact": DIGEST, "source": "sess_1", "sources": "a.txt", "target": "box:"}
+SAMPLES = {
+    "folder": "skills",
+    "digest": DIGEST,
+    "artifact": DIGEST,
+    "source": "sess_1",
+    "sources": "a.txt",
+    "target": "box:",
+}
 
 
 def walk(command=skillyard, path=()):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from skillyard.cli.connection import with_client
-from skillyard.cli.output import json_option, print_json, say, size
+from skillyard.cli.output import json_option, print_json, say, size, when
 
 if TYPE_CHECKING:
     from skillyard import Client
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @click.group("artifacts")
 def command() -> None:
-    """Download files by their digests."""
+    """Download files by their digests, and make links to them."""
 
 
 @command.command()
@@ -45,3 +45,19 @@ def get(client: Client, digest: str, out: str | None, as_json: bool) -> None:
         print_json({"digest": digest, "path": str(target), "bytes": target.stat().st_size})
     else:
         say(f"{target} ({size(target.stat().st_size)}, hash verified)")
+
+
+@command.command()
+@click.argument("digest")
+@click.option("--filename", help="The download's name, which also gives its content type.")
+@click.option("--expires-in", type=int, metavar="SECONDS", help="Up to seven days. Default: an hour.")
+@json_option
+@with_client
+def link(client: Client, digest: str, filename: str | None, expires_in: int | None, as_json: bool) -> None:
+    """Print a URL that downloads an artifact with no key."""
+    made = client.artifacts.link(digest, filename=filename, expires_in=expires_in)
+    if as_json:
+        print_json(made)
+    else:
+        say(made.url)
+        say(f"It works until {when(made.expires_at)}.", err=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from skillyard.cli import building, evaluating
+from skillyard.cli import building, evaluating, syncing
 from skillyard.cli.connection import with_client
 from skillyard.cli.output import json_option, print_json, print_table, progress, say, size, when
 from skillyard.errors import SkillyardError
@@ -35,6 +35,9 @@ def command() -> None:
 
 command.add_command(evaluating.eval_command)
 command.add_command(evaluating.evals_command)
+
+
+command.add_command(syncing.sync)
 
 
 @command.command()

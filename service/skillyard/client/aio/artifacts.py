@@ -6,12 +6,12 @@ from skillyard.client import disk
 from skillyard.client.aio.transport import AsyncResource
 from skillyard.client.disk import StrPath
 from skillyard.client.requests import as_digest
-from skillyard.client.types.files import Artifact
-from skillyard.client.wire import route
+from skillyard.client.types.files import Artifact, Link
+from skillyard.client.wire import given, route
 
 
 class AsyncArtifacts(AsyncResource):
-    """Each method takes an artifact or a digest, and raises `Damaged` if the bytes do not have that hash."""
+    """Each method takes an artifact or a digest. A download raises `Damaged` if the bytes do not have that hash."""
 
     async def read(self, artifact: Artifact | str) -> bytes:
         return b"".join([chunk async for chunk in self.stream(artifact)])
@@ -36,3 +36,11 @@ class AsyncArtifacts(AsyncResource):
             path = await asyncio.to_thread(disk.local_path, artifact.path, disk.DATA, Path(folder))
             saved.append(await self._http.save(self.stream(artifact), path))
         return saved
+
+    async def link(
+        self, artifact: Artifact | str, *, filename: str | None = None, expires_in: int | None = None
+    ) -> Link:
+        """A URL that needs no key, for `expires_in` seconds or else an hour. An artifact gives it its own name."""
+        digest, path = (artifact, None) if isinstance(artifact, str) else (artifact.digest, artifact.path)
+        request = given(filename=filename or path, expires_in=expires_in)
+        return await self._http.post(Link, route("artifacts", as_digest(digest), "links"), request)

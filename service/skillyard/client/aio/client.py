@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Self
 from skillyard.client.aio.artifacts import AsyncArtifacts
 from skillyard.client.aio.containers import AsyncContainers
 from skillyard.client.aio.evals import AsyncEvals
+from skillyard.client.aio.feeds import AsyncFeeds
 from skillyard.client.aio.files import AsyncFiles
 from skillyard.client.aio.responses import AsyncResponses
 from skillyard.client.aio.secrets import AsyncSecrets
 from skillyard.client.aio.sessions import AsyncSessions
 from skillyard.client.aio.skills import AsyncSkills
 from skillyard.client.aio.transport import AsyncTransport
+from skillyard.client.aio.webhooks import AsyncWebhooks
 from skillyard.client.settings import find_server
 from skillyard.client.types.base import Notice
 
@@ -44,11 +46,13 @@ class AsyncClient:
         self.artifacts = AsyncArtifacts(http)
         self.containers = AsyncContainers(http)
         self.evals = AsyncEvals(http)
+        self.feeds = AsyncFeeds(http)
         self.files = AsyncFiles(http)
         self.responses = AsyncResponses(http)
         self.secrets = AsyncSecrets(http)
         self.sessions = AsyncSessions(http)
         self.skills = AsyncSkills(http)
+        self.webhooks = AsyncWebhooks(http)
         self.run = self.responses.run
 
     @cached_property

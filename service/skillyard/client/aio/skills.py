@@ -8,6 +8,7 @@ from skillyard.client.disk import StrPath
 from skillyard.client.errors import PublishFailed
 from skillyard.client.types.base import Deleted
 from skillyard.client.types.skills import Build, DeletedVersion, Diff, Outcome, Skill, SkillFile, Version
+from skillyard.client.types.syncing import Synced
 from skillyard.client.wire import given, listed, route
 from skillyard.errors import NotFound
 
@@ -73,6 +74,15 @@ class AsyncSkills(AsyncResource):
         )
         await asyncio.to_thread(save, reply.content, found.digest, Path(target))
         return found
+
+    async def sync(self, folder: StrPath, *, label: str | None = None) -> Sequence[Synced]:
+        """Keep `folder` up to date with the project's skills, and never overwrite or remove a local edit.
+
+        Its lock file remembers `label` for later calls. `default` goes back to the default versions.
+        """
+        from skillyard.client.aio.syncing import AsyncSyncer
+
+        return await AsyncSyncer(self._http).sync(Path(folder), label)
 
     async def diff(self, skill: str, from_: str | int | None = None, to: str | int | None = None) -> Diff:
         """`to` defaults to the latest version, and `from_` to the one before `to`."""

@@ -7,12 +7,12 @@ from skillyard.client import disk
 from skillyard.client.disk import StrPath
 from skillyard.client.requests import as_digest
 from skillyard.client.sync.transport import Resource
-from skillyard.client.types.files import Artifact
-from skillyard.client.wire import route
+from skillyard.client.types.files import Artifact, Link
+from skillyard.client.wire import given, route
 
 
 class Artifacts(Resource):
-    """Each method takes an artifact or a digest, and raises `Damaged` if the bytes do not have that hash."""
+    """Each method takes an artifact or a digest. A download raises `Damaged` if the bytes do not have that hash."""
 
     def read(self, artifact: Artifact | str) -> bytes:
         return b"".join([chunk for chunk in self.stream(artifact)])
@@ -37,3 +37,9 @@ class Artifacts(Resource):
             path = operator.call(disk.local_path, artifact.path, disk.DATA, Path(folder))
             saved.append(self._http.save(self.stream(artifact), path))
         return saved
+
+    def link(self, artifact: Artifact | str, *, filename: str | None = None, expires_in: int | None = None) -> Link:
+        """A URL that needs no key, for `expires_in` seconds or else an hour. An artifact gives it its own name."""
+        digest, path = (artifact, None) if isinstance(artifact, str) else (artifact.digest, artifact.path)
+        request = given(filename=filename or path, expires_in=expires_in)
+        return self._http.post(Link, route("artifacts", as_digest(digest), "links"), request)

@@ -8,12 +8,14 @@ from skillyard.client.settings import find_server
 from skillyard.client.sync.artifacts import Artifacts
 from skillyard.client.sync.containers import Containers
 from skillyard.client.sync.evals import Evals
+from skillyard.client.sync.feeds import Feeds
 from skillyard.client.sync.files import Files
 from skillyard.client.sync.responses import Responses
 from skillyard.client.sync.secrets import Secrets
 from skillyard.client.sync.sessions import Sessions
 from skillyard.client.sync.skills import Skills
 from skillyard.client.sync.transport import Transport
+from skillyard.client.sync.webhooks import Webhooks
 from skillyard.client.types.base import Notice
 
 if TYPE_CHECKING:
@@ -45,11 +47,13 @@ class Client:
         self.artifacts = Artifacts(http)
         self.containers = Containers(http)
         self.evals = Evals(http)
+        self.feeds = Feeds(http)
         self.files = Files(http)
         self.responses = Responses(http)
         self.secrets = Secrets(http)
         self.sessions = Sessions(http)
         self.skills = Skills(http)
+        self.webhooks = Webhooks(http)
         self.run = self.responses.run
 
     @cached_property

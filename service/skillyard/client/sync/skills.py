@@ -9,6 +9,7 @@ from skillyard.client.sync.publishing import Publisher
 from skillyard.client.sync.transport import Resource, notify
 from skillyard.client.types.base import Deleted
 from skillyard.client.types.skills import Build, DeletedVersion, Diff, Outcome, Skill, SkillFile, Version
+from skillyard.client.types.syncing import Synced
 from skillyard.client.wire import given, listed, route
 from skillyard.errors import NotFound
 
@@ -72,6 +73,15 @@ class Skills(Resource):
         reply = self._http.send("GET", route("skills", found.skill_id, "versions", found.version, "content"), None, {})
         operator.call(save, reply.content, found.digest, Path(target))
         return found
+
+    def sync(self, folder: StrPath, *, label: str | None = None) -> Sequence[Synced]:
+        """Keep `folder` up to date with the project's skills, and never overwrite or remove a local edit.
+
+        Its lock file remembers `label` for later calls. `default` goes back to the default versions.
+        """
+        from skillyard.client.sync.syncing import Syncer
+
+        return Syncer(self._http).sync(Path(folder), label)
 
     def diff(self, skill: str, from_: str | int | None = None, to: str | int | None = None) -> Diff:
         """`to` defaults to the latest version, and `from_` to the one before `to`."""

@@ -21,6 +21,13 @@ class Artifact(Record, kw_only=True):
     container_id: str
 
 
+class Link(Record, kw_only=True):
+    """A URL that downloads an artifact with no key."""
+
+    url: str
+    expires_at: int
+
+
 class ContainerFile(Artifact, kw_only=True):
     """One version of a file in /mnt/data. `source` is `user` for an upload, and otherwise `assistant`."""
 

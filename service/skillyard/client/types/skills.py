@@ -21,6 +21,7 @@ class Skill(Record, kw_only=True):
     description: str
     default_version: str
     latest_version: str
+    labels: dict[str, str] = {}
     digest: str
     dependencies: Dependencies = field(default_factory=Dependencies)
     warnings: list[Notice] = []
