@@ -8,6 +8,8 @@ import httpx
 import openai
 import pytest
 
+from tests.rigs.stores import flip_byte, place_of
+
 
 def test_a_file_round_trips_through_the_sdk(api):
     file = api.openai.files.create(file=("notes.txt", b"hello"), purpose="user_data")
@@ -99,8 +101,20 @@ def test_downloads_are_conditional_and_refuse_a_range_past_the_end(api):
 def stored_large_file(api):
     content = random.Random(1).randbytes(5 << 20)
     file = api.openai.files.create(file=("a", content), purpose="user_data")
-    (stored,) = (api.server.data_dir / "blobs" / api.project).rglob(file.digest.removeprefix("sha256:"))
-    return content, f"/files/{file.id}/content", stored
+    return content, f"/files/{file.id}/content", place_of(api.server.data_dir, api.project, file.digest)[0]
+
+
+def loose_large_file(api):
+    """As release 0.1 stored it."""
+    content, path, _ = stored_large_file(api)
+    name = hashlib.sha256(content).hexdigest()
+    (folder := api.server.data_dir / "blobs" / api.project / "sha256" / name[:2]).mkdir(parents=True)
+    (folder / name).write_bytes(content)
+    with closing(sqlite3.connect(api.server.data_dir / "catalog.db", timeout=30)) as db, db:
+        db.execute("UPDATE blobs SET loose = true WHERE project = ?", [api.project])
+        for table in ("chunk_lists", "chunks"):
+            db.execute(f"DELETE FROM {table} WHERE project = ?", [api.project])
+    return content, path, folder / name
 
 
 def test_a_blob_that_is_only_partly_in_memory_downloads_whole(api):
@@ -111,7 +125,7 @@ def test_a_blob_that_is_only_partly_in_memory_downloads_whole(api):
 
 
 def test_a_large_blob_from_before_fingerprints_is_verified_by_its_digest(api):
-    content, path, stored = stored_large_file(api)
+    content, path, stored = loose_large_file(api)
     with closing(sqlite3.connect(api.server.data_dir / "catalog.db", timeout=30)) as db, db:
         forget = "UPDATE blobs SET fingerprint = NULL WHERE project = ? AND fingerprint IS NOT NULL"
         assert db.execute(forget, [api.project]).rowcount == 1
@@ -123,7 +137,7 @@ def test_a_large_blob_from_before_fingerprints_is_verified_by_its_digest(api):
 
 @pytest.mark.parametrize("length", [3 << 20, (5 << 20) + 1])
 def test_a_blob_that_has_shrunk_or_grown_never_downloads_whole(api, length):
-    _, path, stored = stored_large_file(api)
+    _, path, stored = loose_large_file(api)
     os.truncate(stored, length)
     with pytest.raises(httpx.RemoteProtocolError):
         api.http.get(path)
@@ -133,9 +147,7 @@ def test_a_blob_that_has_shrunk_or_grown_never_downloads_whole(api, length):
 @pytest.mark.parametrize("headers", [{}, {"range": "bytes=50-"}])
 def test_a_damaged_blob_never_downloads_whole(api, size, headers):
     file = api.openai.files.create(file=("a", random.Random(size).randbytes(size)), purpose="user_data")
-    (stored,) = (api.server.data_dir / "blobs" / api.project).rglob(file.digest.removeprefix("sha256:"))
-    with stored.open("r+b") as blob:
-        blob.write(b"rot")
+    flip_byte(*place_of(api.server.data_dir, api.project, file.digest))
     if size == 100:
         reply = api.http.get(f"/files/{file.id}/content", headers=headers)
         assert (reply.status_code, reply.json()["error"]["code"]) == (500, "blob_damaged")

@@ -9,6 +9,7 @@ from skillyard.storage.digests import digest_of
 from tests.rigs.model_server import HOSTED_SHELL, Gate, say, shell, stall
 from tests.rigs.responses import files_holding
 from tests.rigs.service import eventually
+from tests.rigs.stores import flip_byte, place_of
 from tests.rigs.story import acting, export, members, publish, respond, stamper
 
 
@@ -90,9 +91,8 @@ def test_a_session_whose_snapshot_is_damaged_can_be_erased(server, api, model_se
     imported = api.post("/sessions/import", content=archive)
     # An earlier snapshot, which the server has had no reason to read and cache.
     earlier = json.loads(next(line for line in members(archive)["events.jsonl"].splitlines() if b'"shell.ran"' in line))
-    (stored,) = server.data_dir.glob(f"blobs/{api.project}/**/*{earlier['body']['snapshot'][-40:]}")
-    stored.unlink()
-    assert api.http.get(f"/sessions/{imported['id']}/export").json()["error"]["code"] == "blob_missing"
+    flip_byte(*place_of(server.data_dir, api.project, earlier["body"]["snapshot"]))
+    assert api.http.get(f"/sessions/{imported['id']}/export").json()["error"]["code"] == "blob_damaged"
     api.delete(f"/sessions/{imported['id']}")
     assert files_holding(server, marker) == []
 

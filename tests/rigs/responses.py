@@ -3,6 +3,7 @@
 import json
 
 from tests.rigs.model_server import HOSTED_SHELL
+from tests.rigs.stores import holds
 
 
 def hosted(**environment):
@@ -51,11 +52,11 @@ def run_in(api, container_id, command):
 
 
 def files_holding(server, marker):
-    """The files of a server, its log included, in which these bytes stand."""
+    """The files of a server, its log included, in which these bytes stand, compressed or not."""
     found = []
     for path in server.folder.rglob("*"):
         try:
-            if path.is_file() and not path.is_symlink() and marker.encode() in path.read_bytes():
+            if path.is_file() and not path.is_symlink() and holds(path.read_bytes(), marker.encode()):
                 found.append(path)
         except FileNotFoundError:
             continue

@@ -40,6 +40,10 @@ class BlobStoreContract:
     def test_reads_from_an_offset(self, store):
         assert read(store, put(store, b"0123456789"), start=7) == b"789"
 
+    def test_reads_a_span(self, store):
+        with closing(store.open("p", put(store, b"0123456789"), 2, 3)) as reader:
+            assert reader.read(3) == b"234"
+
     def test_a_missing_blob_is_none(self, store):
         assert store.open("p", digest_of(b"absent")) is None
         assert store.size("p", digest_of(b"absent")) is None
@@ -65,6 +69,11 @@ class BlobStoreContract:
     def test_putting_again_mends_a_damaged_copy(self, store):
         store.put("p", digest_of(b"right"), b"wrong")
         assert read(store, put(store, b"right")) == b"right"
+
+    def test_mending_stores_a_blob_that_is_missing(self, store):
+        for _ in range(2):
+            store.mend("p", digest_of(b"right"), b"right")
+            assert read(store, digest_of(b"right")) == b"right"
 
     def test_ping_passes_on_a_working_store(self, store):
         assert store.ping() is None

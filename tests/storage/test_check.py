@@ -74,11 +74,11 @@ async def test_what_a_crashed_upload_left_is_no_damage(storage, root):
 async def test_a_blob_collected_during_the_check_is_no_damage(storage, root, monkeypatch):
     store, really_open = storage.blobs.store, storage.blobs.store.open
 
-    def collect_first(project, digest, start=0):
+    def collect_first(project, digest, *span):
         if digest == FILE:
             storage.catalog.transact(lambda db: refs.release(db, "p", "owner"), writes=True)
             store.delete("p", [FILE])
-        return really_open(project, digest, start)
+        return really_open(project, digest, *span)
 
     monkeypatch.setattr(store, "open", collect_first)
     assert await faults(storage) == []

@@ -21,7 +21,7 @@ from skillyard.skills import paths
 from skillyard.skills.records import SkillFile
 from skillyard.skills.references import ResolvedSkill
 from skillyard.skills.registry import Skills
-from skillyard.storage.blobs import CHUNK_BYTES
+from skillyard.storage.blobstore import READ_BYTES
 from skillyard.storage.digests import Blob, Hasher
 from skillyard.storage.folder import disk_errors
 from skillyard.storage.storage import Storage
@@ -60,7 +60,7 @@ class Bundles:
         async with self._packing:
             spool = await asyncio.to_thread(self._pack, project, await self._files(project, skill))
         with spool:
-            while chunk := await asyncio.to_thread(spool.read, CHUNK_BYTES):
+            while chunk := await asyncio.to_thread(spool.read, READ_BYTES):
                 yield chunk
 
     async def _files(self, project: str, skill: ResolvedSkill) -> dict[str, SkillFile]:
@@ -83,7 +83,7 @@ class Bundles:
     def _describe(self, project: str, files: Mapping[str, SkillFile]) -> Bundle:
         hasher = Hasher()
         with self._pack(project, files) as spool:
-            while chunk := spool.read(CHUNK_BYTES):
+            while chunk := spool.read(READ_BYTES):
                 hasher.update(chunk)
         blob = hasher.result()
         return Bundle("skill-md", _MANIFEST, blob) if len(files) == 1 else Bundle("archive", "skill.zip", blob)
@@ -94,7 +94,7 @@ class Bundles:
             return self._storage.blobs.read_blocking(project, file.digest)
 
         with disk_errors(), ExitStack() as on_failure:
-            spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(CHUNK_BYTES, dir=str(self._storage.scratch)))
+            spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(READ_BYTES, dir=str(self._storage.scratch)))
             if len(files) == 1:
                 spool.write(content(files[_MANIFEST]))
             else:

@@ -14,7 +14,7 @@ from skillyard.skills.collector import File, Link, Member
 from skillyard.skills.names import slug
 from skillyard.skills.patches import Patcher
 from skillyard.skills.records import Change, SkillFile, Version
-from skillyard.storage.blobs import CHUNK_BYTES
+from skillyard.storage.blobstore import READ_BYTES
 from skillyard.storage.digests import Blob
 from skillyard.storage.folder import disk_errors
 from skillyard.storage.storage import Storage
@@ -61,12 +61,12 @@ class Contents:
         """The version as a zip. It is built in full before streaming starts, so damage gives a clean error."""
         files = await self.files(project, version.digest)
         with await asyncio.to_thread(self._pack, project, slug(version.name), files) as spool:
-            while chunk := await asyncio.to_thread(spool.read, CHUNK_BYTES):
+            while chunk := await asyncio.to_thread(spool.read, READ_BYTES):
                 yield chunk
 
     def _pack(self, project: str, folder: str, files: Mapping[str, SkillFile]) -> IO[bytes]:
         with disk_errors(), ExitStack() as on_failure:
-            spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(CHUNK_BYTES, dir=str(self._storage.scratch)))
+            spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(READ_BYTES, dir=str(self._storage.scratch)))
             write_zip(spool, folder, ((path, self._member(project, file)) for path, file in files.items()))
             spool.seek(0)
             on_failure.pop_all()

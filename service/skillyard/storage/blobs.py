@@ -3,23 +3,27 @@
 import asyncio
 import math
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 from functools import partial
-from pathlib import Path
 
 import sqlalchemy as sa
 
-from skillyard.errors import Damaged, Unavailable
+from skillyard.errors import Unavailable
 from skillyard.storage import schema
-from skillyard.storage.blobstore import BlobStore, Reader
+from skillyard.storage.blobstore import READ_BYTES, BlobStore, Reader, altered, missing
 from skillyard.storage.catalog import Catalog
 from skillyard.storage.checksums import Fingerprinter
 from skillyard.storage.digests import Blob, Hasher, digest_of, is_digest
 from skillyard.storage.leases import Lease
+from skillyard.storage.packs import index
+from skillyard.storage.packs.format import decode
+from skillyard.storage.packs.reader import ChunkReader
+from skillyard.storage.packs.store import Packs
 from skillyard.storage.pins import Pins
 from skillyard.storage.prepared import Prepared
 
-CHUNK_BYTES = 1 << 20
+_BATCH = 500
 
 _ROW = (schema.blobs.c.project == sa.bindparam("project")) & (schema.blobs.c.digest == sa.bindparam("digest"))
 _SIZE = Prepared(sa.select(schema.blobs.c.size).where(_ROW, ~schema.blobs.c.condemned))
@@ -27,14 +31,17 @@ _RECORDED = Prepared(sa.select(schema.blobs.c.size, schema.blobs.c.fingerprint).
 
 
 class Blobs:
-    def __init__(self, catalog: Catalog, store: BlobStore, scratch: Path) -> None:
+    def __init__(self, catalog: Catalog, store: BlobStore) -> None:
         self.store = store
         self._catalog = catalog
-        self._scratch = scratch
+
+    def packs(self, project: str) -> Packs:
+        return Packs(project, self._catalog, self.store)
 
     @asynccontextmanager
-    async def pinned(self, project: str) -> AsyncIterator[Pins]:
-        pins = Pins(project, self._catalog, self.store, self._scratch)
+    async def pinned(self, project: str, *, mend: bool = True) -> AsyncIterator[Pins]:
+        """With `mend`, content that is in a pack already is read back, and stored again if it is damaged there."""
+        pins = Pins(self.packs(project), mend=mend)
         try:
             yield pins
         finally:
@@ -49,15 +56,20 @@ class Blobs:
         together, since blobs may share a stored object, which is then rewritten once.
         """
 
+        row = schema.blobs.c
+
         def delete_rows(digests: Sequence[str], db: sa.Connection) -> None:
             lease.renew(db)
-            row = schema.blobs.c
+            index.drop_lists(db, project, digests)
             db.execute(sa.delete(schema.blobs).where(row.project == project, row.digest.in_(digests)))
 
-        for start in range(0, len(condemned), 500):
-            batch = condemned[start : start + 500]
-            await asyncio.to_thread(self.store.delete, project, batch)
+        for start in range(0, len(condemned), _BATCH):
+            batch = condemned[start : start + _BATCH]
+            query = sa.select(row.digest).where(row.project == project, row.digest.in_(batch), row.loose)
+            if loose := [each.digest for each in await self._catalog.rows(query)]:
+                await asyncio.to_thread(self.store.delete, project, loose)
             await self._catalog.write(partial(delete_rows, batch))
+        await self.packs(project).sweep(lease)
 
     async def size(self, project: str, digest: str) -> int | None:
         """None if the project has no such blob, or if `digest` is not a digest at all."""
@@ -73,18 +85,47 @@ class Blobs:
         return set(digests) - {each.digest for each in found}
 
     async def stored_bytes(self, project: str) -> int:
-        query = sa.select(sa.func.sum(schema.blobs.c.size)).where(schema.blobs.c.project == project)
-        return int(await self._catalog.read(lambda db: db.scalar(query)) or 0)
+        """What the project takes in the store: shared chunks count once, and compressed ones at their stored size."""
+        row, pack = schema.blobs.c, schema.packs.c
+        loose = sa.select(sa.func.sum(row.size)).where(row.project == project, row.loose)
+        packed = sa.select(sa.func.sum(pack.size)).where(pack.project == project)
+        return await self._catalog.read(lambda db: sum(int(db.scalar(query) or 0) for query in (loose, packed)))
 
     async def read(self, project: str, digest: str) -> bytes:
         return await asyncio.to_thread(self.read_blocking, project, digest)
 
     def read_blocking(self, project: str, digest: str) -> bytes:
-        with closing(self._open(project, digest, 0)) as reader:
-            content = b"".join(iter(lambda: reader.read(CHUNK_BYTES), b""))
-        if digest_of(content) != digest:
-            raise _corrupt(digest)
-        return content
+        return _read_whole(digest, self.open(project, digest))
+
+    def read_many_blocking(self, project: str, digests: Collection[str]) -> dict[str, bytes]:
+        """Small blobs, by digest. Those that lie together in a pack take one request."""
+        if not digests:
+            return {}
+        packs = self.packs(project)
+        lists = packs.query(lambda db: index.lists(db, project, digests))
+        stored = packs.fetch(packs.locate(pages[0].ids[0] for pages in lists.values()).values())
+        found = {digest_of(content): content for each in stored if (content := decode(*each)) is not None}
+
+        def read_other(digest: str) -> bytes:
+            """It is loose, or has several chunks, or is damaged and fails now with the reason."""
+            return _read_whole(digest, self._open(project, digest, lists.get(digest), 0, None))
+
+        others = [digest for digest in digests if digest not in found]
+        with ThreadPoolExecutor(self.store.parallel_reads) as pool:
+            found.update(zip(others, (pool.map if self.store.remote else map)(read_other, others), strict=True))
+        return {digest: found[digest] for digest in digests}
+
+    async def in_stored_order(self, project: str, digests: Collection[str]) -> list[str]:
+        """The order in which `read_many_blocking` takes the fewest requests, when it is given a batch at a time."""
+
+        def sort(db: sa.Connection) -> list[str]:
+            first = {digest: pages[0].ids[0] for digest, pages in index.lists(db, project, digests).items()}
+            places = {
+                id: (each.pack or "", each.start) for id, each in index.locate(db, project, first.values()).items()
+            }
+            return sorted(digests, key=lambda digest: places.get(first.get(digest, ""), ("", 0)))
+
+        return await self._catalog.read(sort)
 
     async def stream(self, project: str, digest: str, start: int = 0) -> AsyncGenerator[bytes]:
         """The bytes from `start` to the end. The last chunk is held back until the whole blob has been verified."""
@@ -92,31 +133,32 @@ class Blobs:
         size, fingerprint = row or (math.inf, None)
         checksum = Fingerprinter(fingerprint) if fingerprint else Hasher()
         last_chunk, seen = b"", 0
-        async with aclosing(self._chunks(project, digest, 0, CHUNK_BYTES)) as chunks:
+        async with aclosing(self._chunks(project, digest, 0, None)) as chunks:
             async for chunk in chunks:
                 if (seen := seen + len(chunk)) > size:  # A client stops at `size`, so fail before then.
-                    raise _corrupt(digest)
+                    raise altered(digest)
                 checksum.update(chunk)
                 if last_chunk:
                     yield last_chunk
                 last_chunk, start = chunk[start:], max(0, start - len(chunk))
         if checksum.result() != (fingerprint or Blob(digest, seen)):
-            raise _corrupt(digest)
+            raise altered(digest)
         if last_chunk:
             yield last_chunk
 
     async def stream_part(self, project: str, digest: str, start: int, length: int) -> AsyncGenerator[bytes]:
         """Some of a blob's bytes. They are not verified, since that would mean reading the rest."""
-        async with aclosing(self._chunks(project, digest, start, min(length, CHUNK_BYTES))) as chunks:
+        async with aclosing(self._chunks(project, digest, start, length)) as chunks:
             while length:
                 if not (chunk := (await anext(chunks, b""))[:length]):
-                    raise _corrupt(digest)
+                    raise altered(digest)
                 length -= len(chunk)
                 yield chunk
 
-    async def _chunks(self, project: str, digest: str, start: int, size: int) -> AsyncGenerator[bytes]:
+    async def _chunks(self, project: str, digest: str, start: int, length: int | None) -> AsyncGenerator[bytes]:
         """Bytes in the page cache are read on the event loop: a thread would double the time."""
-        reader = await asyncio.to_thread(self._open, project, digest, start)
+        reader = await asyncio.to_thread(self.open, project, digest, start, length)
+        size = min(length or READ_BYTES, READ_BYTES)
         reading: asyncio.Future[bytes] | None = None
 
         def close(last_read: asyncio.Future[bytes]) -> None:
@@ -138,18 +180,24 @@ class Blobs:
             else:
                 reader.close()
 
-    def _open(self, project: str, digest: str, start: int) -> Reader:
-        reader = self.store.open(project, digest, start)
-        if reader is None:
-            raise Damaged(
-                f"Blob {digest} is missing from the store. Run `skillyard check`.", code="blob_missing", retry=False
-            )
+    def open(self, project: str, digest: str, start: int = 0, length: int | None = None) -> Reader:
+        """The stored bytes, unverified. Blocks. This and the reader raise `Damaged` for what they cannot find."""
+        lists = self.packs(project).query(lambda db: index.lists(db, project, [digest]))
+        return self._open(project, digest, lists.get(digest), start, length)
+
+    def _open(
+        self, project: str, digest: str, pages: list[index.Page] | None, start: int, length: int | None
+    ) -> Reader:
+        if pages:
+            return ChunkReader(self.packs(project), digest, pages, start, length)
+        if (reader := self.store.open(project, digest, start, length)) is None:
+            raise missing(digest)
         return reader
 
 
-def _corrupt(digest: str) -> Damaged:
-    return Damaged(
-        f"The stored bytes of {digest} do not match their digest. Run `skillyard check`.",
-        code="blob_damaged",
-        retry=False,
-    )
+def _read_whole(digest: str, reader: Reader) -> bytes:
+    with closing(reader):
+        content = b"".join(iter(lambda: reader.read(READ_BYTES), b""))
+    if digest_of(content) != digest:
+        raise altered(digest)
+    return content

@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from functools import partial
 from itertools import islice
 from typing import Literal
@@ -14,14 +13,18 @@ from msgspec import Struct
 
 from skillyard.errors import Damaged
 from skillyard.storage import refs, schema
-from skillyard.storage.blobs import CHUNK_BYTES
-from skillyard.storage.blobstore import BlobStore
+from skillyard.storage.blobs import Blobs
+from skillyard.storage.blobstore import describe_rest
 from skillyard.storage.check_index import check_index
-from skillyard.storage.digests import Blob, Hasher
+from skillyard.storage.digests import Blob
+from skillyard.storage.packs.check import PackProblem, check_packs
 from skillyard.storage.storage import Storage
 from skillyard.storage.tree_format import EMPTY, raw
 
-Problem = Literal["missing", "altered", "not_a_tree", "unrecorded", "broken_index", "broken_log", "broken_catalog"]
+Problem = (
+    Literal["missing", "altered", "not_a_tree", "unrecorded", "broken_index", "broken_log", "broken_catalog"]
+    | PackProblem
+)
 
 PARALLEL_READS = 8
 _BATCH = 1000
@@ -76,7 +79,7 @@ async def check(storage: Storage, on_blob: Callable[[], object] = lambda: None) 
 def _check_project(storage: Storage, project: str, report: Report, on_blob: Callable[[], object]) -> None:
     graph = _Graph(storage, project)
     report.refs += graph.ref_count
-    examine_blob = partial(examine, storage.blobs.store, project)
+    examine_blob = partial(_examine, storage.blobs, project)
     digests = sorted(graph.needed | graph.recorded)
     suspects = list(graph.unreadable)
     with ThreadPoolExecutor(PARALLEL_READS) as pool:
@@ -84,7 +87,7 @@ def _check_project(storage: Storage, project: str, report: Report, on_blob: Call
             batch = digests[start : start + _BATCH]
             for digest, found in zip(batch, pool.map(examine_blob, batch), strict=True):
                 on_blob()
-                if found:
+                if isinstance(found, Blob):
                     report.blobs += 1
                     report.bytes += found.size
                 if graph.problem_of(digest, found):
@@ -98,17 +101,19 @@ def _check_project(storage: Storage, project: str, report: Report, on_blob: Call
                 report.faults.append(
                     Fault(problem=problem, project=project, digest=digest, message=_MESSAGES[problem], used_by=uses)
                 )
+    report.faults += [
+        Fault(problem=fault.problem, project=project, digest=fault.digest, message=fault.message)
+        for fault in check_packs(storage.blobs.packs(project))
+    ]
 
 
-def examine(store: BlobStore, project: str, digest: str) -> Blob | None:
-    """The digest and size of what is really stored under `digest`."""
-    if (reader := store.open(project, digest)) is None:
-        return None
-    hasher = Hasher()
-    with closing(reader):
-        while chunk := reader.read(CHUNK_BYTES):
-            hasher.update(chunk)
-    return hasher.result()
+def _examine(blobs: Blobs, project: str, digest: str) -> Blob | Problem:
+    """The blob, if it is whole."""
+    try:
+        found = describe_rest(blobs.open(project, digest))
+    except Damaged as error:
+        return "missing" if error.code == "blob_missing" else "altered"
+    return found if found.digest == digest else "altered"
 
 
 class _Graph:
@@ -142,12 +147,12 @@ class _Graph:
         # The empty folder is known without being read.
         self.needed = (self._owners.keys() | self._parents.keys()) - {EMPTY}
 
-    def problem_of(self, digest: str, found: Blob | None) -> Problem | None:
-        if found is not None and found.digest != digest:
+    def problem_of(self, digest: str, found: Blob | Problem) -> Problem | None:
+        if found == "altered":
             return "altered"
         if digest not in self.needed:  # A row is written before its blob, so a row alone is no fault.
             return None
-        if found is None:
+        if found == "missing":
             return "missing"
         if digest in self.unreadable:
             return "not_a_tree"

@@ -5,21 +5,14 @@ GMAC of the bytes under it. Both stay in the catalog, so whoever can alter the b
 """
 
 import secrets
-from pathlib import Path
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from msgspec import Struct
 
-from skillyard.storage.digests import Blob, Hasher, describe
+from skillyard.storage.digests import Blob, Hasher
 
 LARGE_BYTES = 1 << 20
 
 _KEY_BYTES = 16
-
-
-class Checksums(Struct, frozen=True):
-    blob: Blob
-    fingerprint: bytes | None
 
 
 class Fingerprinter:
@@ -47,18 +40,5 @@ class Checksummer:
         self._digest.update(data)
         self._fingerprint.update(data)
 
-    def result(self) -> Checksums:
-        return Checksums(self._digest.result(), self._fingerprint.result())
-
-
-def checksum(content: bytes | Path) -> Checksums:
-    if (len(content) if isinstance(content, bytes) else content.stat().st_size) < LARGE_BYTES:
-        return Checksums(describe(content), None)
-    checksummer = Checksummer()
-    if isinstance(content, bytes):
-        checksummer.update(content)
-    else:
-        with content.open("rb") as file:
-            while chunk := file.read(LARGE_BYTES):
-                checksummer.update(chunk)
-    return checksummer.result()
+    def result(self) -> tuple[Blob, bytes]:
+        return self._digest.result(), self._fingerprint.result()

@@ -16,6 +16,7 @@ from skillyard.storage.digests import Blob, describe, hex_of, is_digest
 
 class FolderStore:
     parallel_reads = 1
+    remote = False
 
     def __init__(self, root: Path, scratch: Path) -> None:
         """Blobs are written in `scratch` and renamed into place, so both must be on one file system."""
@@ -32,6 +33,9 @@ class FolderStore:
             # Even if the blob existed: its writer may have crashed before this sync.
             _sync(target.parent)
 
+    def mend(self, project: str, digest: str, content: bytes) -> None:
+        self.put(project, digest, content)
+
     def _write(self, content: bytes | Path, target: Path) -> None:
         temporary = self._scratch / secrets.token_hex(16)
         try:
@@ -47,7 +51,7 @@ class FolderStore:
         finally:
             temporary.unlink(missing_ok=True)
 
-    def open(self, project: str, digest: str, start: int = 0) -> Reader | None:
+    def open(self, project: str, digest: str, start: int = 0, length: int | None = None) -> Reader | None:
         with disk_errors():
             try:
                 file = _BlobFile(self._path(project, digest))
@@ -97,10 +101,10 @@ class _BlobFile(io.FileIO):
         """What is in the page cache."""
         if sys.platform != "linux" or not hasattr(os, "RWF_NOWAIT"):
             return b""
-        if len(self._buffer) != size:
+        if len(self._buffer) < size:
             self._buffer = memoryview(bytearray(size))
         try:
-            count = os.preadv(self.fileno(), [self._buffer], self.tell(), os.RWF_NOWAIT)
+            count = os.preadv(self.fileno(), [self._buffer[:size]], self.tell(), os.RWF_NOWAIT)
         except OSError:  # It would wait, or this file system cannot tell. A real failure shows in `read` too.
             return b""
         self.seek(count, os.SEEK_CUR)

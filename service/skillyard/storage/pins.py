@@ -1,29 +1,35 @@
 """Writing blobs. A writer pins each digest before it stores it, so that collection cannot race it."""
 
 import asyncio
+import math
 import secrets
 import time
-from collections.abc import AsyncIterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import IO
 
 import sqlalchemy as sa
-from msgspec.structs import asdict
 
 from skillyard.storage import leases, schema
-from skillyard.storage.blobstore import BlobStore
-from skillyard.storage.catalog import Catalog, after_commit, serialize
-from skillyard.storage.checksums import Checksummer, Checksums, checksum
-from skillyard.storage.digests import Blob
-from skillyard.storage.folder import disk_errors
+from skillyard.storage.catalog import after_commit, insert, serialize
+from skillyard.storage.checksums import LARGE_BYTES, Checksummer
+from skillyard.storage.digests import Blob, digest_of
+from skillyard.storage.packs.format import PACK_BYTES, Chunk
+from skillyard.storage.packs.store import Packs
+from skillyard.storage.packs.writer import ChunkWriter
+from skillyard.storage.pieces import SEGMENT_BYTES, groups, stream_of, whole_if_small
 from skillyard.storage.prepared import Prepared, insert_missing
+
+BATCH_BYTES = PACK_BYTES
+BATCH_BLOBS = 5000
+"""`put_many` stores this many small blobs together, or this many bytes of them."""
 
 # How long the pins of a writer that died go on protecting its blobs.
 _PIN_SECONDS = 3600
-_BUFFER_BYTES = 1 << 20
+# Fewer new blobs than this are stored loose: a pack costs four more commits than they do.
+_PACK_BLOBS = 8
 # Storing a small blob is nearly all waiting, for two flushes of the disk or for a round trip.
 _PARALLEL_PUTS = 16
-_BATCH = 500
 
 
 def collection_lease(project: str) -> str:
@@ -33,89 +39,123 @@ def collection_lease(project: str) -> str:
 class Pins:
     """One writer's pins. Get them from `Blobs.pinned`, and record a ref before that block ends."""
 
-    def __init__(self, project: str, catalog: Catalog, store: BlobStore, scratch: Path) -> None:
-        self.project = project
-        self._catalog = catalog
-        self._store = store
-        self._scratch = scratch
+    def __init__(self, packs: Packs, *, mend: bool) -> None:
+        self.project = packs.project
+        self._packs = packs
+        self._catalog = packs.catalog
+        self._store = packs.store
+        self._mend = mend
         self._writer = secrets.token_hex(16)
         self._stored: set[str] = set()
         self._expires_at: float | None = None
 
     async def put(self, content: bytes | Path | AsyncIterable[bytes]) -> Blob:
-        """Store one blob durably. A file may be stored by a hard link: delete it afterwards, but never change it."""
+        """Store one blob durably."""
+        if not isinstance(content, bytes | Path):
+            content = await whole_if_small(content)
         if isinstance(content, bytes | Path):
             return (await self.put_many([content]))[0]
-        return await self._put_stream(content)
+        return await self._put_large(content)
 
     async def put_many(self, contents: Sequence[bytes | Path]) -> list[Blob]:
-        checksums = await asyncio.to_thread(lambda: [checksum(content) for content in contents])
-        await self._store_all(checksums, contents)
-        return [each.blob for each in checksums]
+        def sizes() -> list[int]:
+            return [len(content) if isinstance(content, bytes) else content.stat().st_size for content in contents]
 
-    async def _put_stream(self, chunks: AsyncIterable[bytes]) -> Blob:
-        path = self._scratch / secrets.token_hex(16)
-        checksummer, buffer = Checksummer(), bytearray()
-        spool: IO[bytes] | None = None
+        def load(batch: list[int]) -> dict[str, bytes]:
+            loaded = {}
+            for number in batch:
+                content = each if isinstance(each := contents[number], bytes) else each.read_bytes()
+                blobs[number] = blob = Blob(digest_of(content), len(content))
+                if blob.digest not in self._stored:
+                    loaded[blob.digest] = content
+            return loaded
 
-        def spill() -> None:
-            nonlocal spool
-            with disk_errors():
-                spool = spool or path.open("wb")
-                spool.write(buffer)
-                spool.flush()
-            checksummer.update(buffer)
-            buffer.clear()
+        blobs: dict[int, Blob] = {}
+        on_disk = any(isinstance(content, Path) for content in contents)
+        sized = list(enumerate(await asyncio.to_thread(sizes) if on_disk else sizes()))
+        for batch in groups((each for each in sized if each[1] < LARGE_BYTES), BATCH_BYTES, BATCH_BLOBS):
+            if small := await asyncio.to_thread(load, batch):
+                await self._put_small(small)
+        for number, size in sized:
+            if size >= LARGE_BYTES:
+                blobs[number] = await self._put_large(stream_of(contents[number]))
+        return [blobs[number] for number, _ in sized]
 
-        try:
-            async for chunk in chunks:
-                buffer += chunk
-                if len(buffer) >= _BUFFER_BYTES:
-                    await asyncio.to_thread(spill)
-            if spool is None:
-                return await self.put(bytes(buffer))
-            await asyncio.to_thread(spill)
-            checksums = checksummer.result()
-            await self._store_all([checksums], [path])
-            return checksums.blob
-        finally:
-            path.unlink(missing_ok=True)
-            if spool is not None:
-                with disk_errors():
-                    spool.close()
+    async def _put_large(self, content: AsyncIterable[bytes]) -> Blob:
+        checksummer = Checksummer()
+        # A local disk is quicker than Zstandard, so there the bulk of a new blob stays as it is.
+        async with self._chunk_writer(math.inf if self._store.remote else SEGMENT_BYTES) as writer:
+            chunks = await writer.add_stream(content, checksummer)
+            blob, fingerprint = checksummer.result()
+            await writer.flush()
+            while not await self._catalog.write(partial(self._pin, [blob.digest]), flush=False):
+                await asyncio.sleep(0.05)
+            await self._catalog.write(partial(self._publish, writer, {blob.digest: chunks}, fingerprint))
+        return blob
 
-    async def _store_all(self, checksums: Sequence[Checksums], contents: Sequence[bytes | Path]) -> None:
-        content_of = {each.blob: content for each, content in zip(checksums, contents, strict=True)}
-        fingerprints = {each.blob: each.fingerprint for each in checksums if each.blob.digest not in self._stored}
-        new = list(fingerprints)
-        if not new:
-            return
-        while not await self._catalog.write(lambda db: self._pin(db, fingerprints)):
+    async def _put_small(self, contents: Mapping[str, bytes]) -> None:
+        while (plan := await self._catalog.write(partial(self._pin_small, contents))) is None:
             await asyncio.sleep(0.05)
+        new, known, packed = plan
+        await self._in_parallel(
+            [partial(self._store.put, self.project, digest, contents[digest]) for digest in new]
+            + [partial(self._store.mend, self.project, digest, contents[digest]) for digest in known]
+        )
+        if packed:
+            async with self._chunk_writer(math.inf) as writer:
+                chunks = await writer.add([contents[digest] for digest in packed])
+                await writer.flush()
+                lists = {digest: [chunk] for digest, chunk in zip(packed, chunks, strict=True)}
+                await self._catalog.write(partial(self._publish, writer, lists, None))
+        self._stored.update(contents)
 
-        def store(part: list[Blob]) -> None:
-            for blob in part:
-                self._store.put(self.project, blob.digest, content_of[blob])
+    def _chunk_writer(self, compress_bytes: float) -> ChunkWriter:
+        return ChunkWriter(self._packs, _PIN_SECONDS, mend=self._mend, compress_bytes=compress_bytes)
 
-        parts = [new[worker::_PARALLEL_PUTS] for worker in range(min(len(new), _PARALLEL_PUTS))]
+    async def _in_parallel(self, puts: Sequence[Callable[[], None]]) -> None:
+        def run(part: Sequence[Callable[[], None]]) -> None:
+            for put in part:
+                put()
+
+        parts = [puts[worker::_PARALLEL_PUTS] for worker in range(min(len(puts), _PARALLEL_PUTS))]
         # Every thread must have stopped before a failure releases the pins.
-        outcomes = await asyncio.gather(*(asyncio.to_thread(store, part) for part in parts), return_exceptions=True)
-        for outcome in outcomes:
+        for outcome in await asyncio.gather(*(asyncio.to_thread(run, part) for part in parts), return_exceptions=True):
             if outcome is not None:
                 raise outcome
-        self._stored.update(blob.digest for blob in new)
 
-    def _pin(self, db: sa.Connection, fingerprints: Mapping[Blob, bytes | None]) -> bool:
+    def _pin_small(
+        self, contents: Mapping[str, bytes], db: sa.Connection
+    ) -> tuple[list[str], list[str], list[str]] | None:
+        """Which of these blobs to store loose, which are loose already, and which to pack. None if `_pin` fails."""
+        if not self._pin(contents, db):
+            return None
+        loose = {row.digest: row.loose for row in _RECORDED.all(db, {"of": self.project, "digests": list(contents)})}
+        new = [digest for digest in contents if digest not in loose]
+        known = [digest for digest in contents if loose.get(digest)]
+        packed = [digest for digest in contents if self._mend and digest in loose and not loose[digest]]
+        if len(new) >= _PACK_BLOBS:
+            return [], known, packed + new
+        row = {"project": self.project, "condemned": False, "loose": True}
+        _INSERT_LOOSE.run_each(db, [row | {"digest": digest, "size": len(contents[digest])} for digest in sorted(new)])
+        return new, known, packed
+
+    def _publish(
+        self, writer: ChunkWriter, lists: Mapping[str, Sequence[Chunk]], fingerprint: bytes | None, db: sa.Connection
+    ) -> None:
+        writer.publish(db, lists)
+        row = {"project": self.project, "condemned": False, "loose": False, "fingerprint": fingerprint}
+        sizes = sorted((digest, sum(chunk.size for chunk in chunks)) for digest, chunks in lists.items())
+        _INSERT_BLOB.run_each(db, [row | {"digest": digest, "size": size} for digest, size in sizes])
+
+    def _pin(self, digests: Collection[str], db: sa.Connection) -> bool:
         """False while a collector is deleting one of these blobs: storing it now could be undone."""
         serialize(db, collection_lease(self.project), shared=True)
-        blobs = sorted(fingerprints, key=lambda blob: blob.digest)
-        for start in range(0, len(blobs), _BATCH):
-            batch = {"of": self.project, "digests": [blob.digest for blob in blobs[start : start + _BATCH]]}
-            if db.execute(_FIND_CONDEMNED, batch).first():
-                if (lease := leases.claim(db, collection_lease(self.project))) is None:
-                    return False
-                db.execute(_UNCONDEMN, batch)  # Their collector died.
-                lease.release(db)
+        wanted = {"of": self.project, "digests": sorted(digests)}
+        if _FIND_CONDEMNED.all(db, wanted):
+            if (lease := leases.claim(db, collection_lease(self.project))) is None:
+                return False
+            db.execute(_UNCONDEMN, wanted)  # Their collector died.
+            lease.release(db)
 
         now = time.time()
         if self._expires_at is None:
@@ -124,9 +164,7 @@ class Pins:
             self._expires_at = now + _PIN_SECONDS
             _EXPIRE.run(db, {"by": self._writer, "expires_at": self._expires_at})
         pin = {"project": self.project, "writer": self._writer, "expires_at": self._expires_at}
-        _PIN.run_each(db, [pin | {"digest": b.digest} for b in blobs])
-        row = {"project": self.project, "condemned": False}
-        _INSERT_BLOB.run_each(db, [row | asdict(blob) | {"fingerprint": fingerprints[blob]} for blob in blobs])
+        _PIN.run_each(db, [pin | {"digest": digest} for digest in sorted(digests)])
         return True
 
     def release(self, db: sa.Connection) -> None:
@@ -148,12 +186,18 @@ class Pins:
         return self._expires_at is not None
 
 
-_CONDEMNED = sa.and_(
-    schema.blobs.c.project == sa.bindparam("of"),
-    schema.blobs.c.digest.in_(sa.bindparam("digests", expanding=True)),
-    schema.blobs.c.condemned,
+def _insert_loose(db: sa.Connection) -> sa.Insert:
+    """Another writer may have packed the blob just now. Its row must still show the object that this one stores."""
+    return insert(db, schema.blobs).on_conflict_do_update(schema.blobs.primary_key, set_={"loose": sa.true()})
+
+
+_WANTED = sa.and_(
+    schema.blobs.c.project == sa.bindparam("of"), schema.blobs.c.digest.in_(sa.bindparam("digests", expanding=True))
 )
-_FIND_CONDEMNED = sa.select(schema.blobs.c.digest).where(_CONDEMNED).limit(1)
+_CONDEMNED = _WANTED & schema.blobs.c.condemned
+_RECORDED = Prepared(sa.select(schema.blobs.c.digest, schema.blobs.c.loose).where(_WANTED))
+_FIND_CONDEMNED = Prepared(sa.select(schema.blobs.c.digest).where(_CONDEMNED))
+_INSERT_LOOSE = Prepared(_insert_loose)
 _UNCONDEMN = sa.update(schema.blobs).where(_CONDEMNED).values(condemned=False)
 _PIN = insert_missing(schema.pins)
 _INSERT_BLOB = insert_missing(schema.blobs)

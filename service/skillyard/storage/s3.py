@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,8 +22,8 @@ from msgspec import Struct
 
 from skillyard.errors import InvalidRequest, Unavailable
 from skillyard.storage import s3_throttling
-from skillyard.storage.blobstore import Reader
-from skillyard.storage.digests import Blob, Hasher, digest_of, hex_of, is_digest
+from skillyard.storage.blobstore import Reader, holds
+from skillyard.storage.digests import Blob, digest_of, hex_of, is_digest
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -64,6 +64,7 @@ class BucketStatus(Struct, frozen=True, kw_only=True):
 
 class S3Store:
     parallel_reads = 8
+    remote = True
 
     def __init__(self, url: str) -> None:
         self.bucket, _, prefix = url.removeprefix("s3://").partition("/")
@@ -97,11 +98,15 @@ class S3Store:
                     if not s3_throttling.is_throttled(error.response):
                         raise
                     # R2 takes one write a second to a key, and every writer of a key has the same bytes.
-                    if self._holds(project, Blob(digest, size)):
+                    if holds(self, project, digest):
                         return
                     if (delay := s3_throttling.delay_after(attempt)) is None:
                         raise
                 time.sleep(delay)
+
+    def mend(self, project: str, digest: str, content: bytes) -> None:
+        if not holds(self, project, digest):
+            self.put(project, digest, content)
 
     def _put_object(self, client: "S3Client", key: str, digest: str, content: bytes | Path) -> None:
         def send(**checksum: Any) -> None:
@@ -118,22 +123,13 @@ class S3Store:
         send()
         self._takes_checksums = False
 
-    def _holds(self, project: str, blob: Blob) -> bool:
-        """Whether an undamaged copy is stored."""
-        hasher = Hasher()
-        if (reader := self.open(project, blob.digest)) is None:
-            return False
-        with closing(reader):
-            while chunk := reader.read(_SMALL_BYTES):
-                hasher.update(chunk)
-        return hasher.result() == blob
-
-    def open(self, project: str, digest: str, start: int = 0) -> Reader | None:
+    def open(self, project: str, digest: str, start: int = 0, length: int | None = None) -> Reader | None:
         key = self._key(project, digest)
         with _outages():
             try:
-                if start:
-                    reply = self._client.get_object(Bucket=self.bucket, Key=key, Range=f"bytes={start}-")
+                if start or length:
+                    span = f"bytes={start}-{start + length - 1 if length else ''}"
+                    reply = self._client.get_object(Bucket=self.bucket, Key=key, Range=span)
                 else:
                     reply = self._client.get_object(Bucket=self.bucket, Key=key)
             except ClientError as error:
@@ -187,7 +183,7 @@ class S3Store:
             self._put_object(self._slow_client, key, digest, content)
         try:
             probe = Blob(digest, len(content))
-            read_back = self._holds(_PROBE, probe) and probe in self.list(_PROBE)
+            read_back = holds(self, _PROBE, digest) and probe in self.list(_PROBE)
         finally:
             self.delete(_PROBE, [digest])
         if not read_back:
@@ -219,7 +215,10 @@ class S3Store:
                 io.BytesIO(content), self.bucket, self._key(_PROBE, digest), Config=in_parts
             )
         except ClientError as error:
-            yield f"refused a multipart upload ({_code(error)}), so files over {MULTIPART_BYTES >> 20} MiB will fail."
+            yield (
+                f"refused a multipart upload ({_code(error)}), so `storage migrate` will fail for files over "
+                f"{MULTIPART_BYTES >> 20} MiB that release 0.1 stored."
+            )
         else:
             self.delete(_PROBE, [digest])
 

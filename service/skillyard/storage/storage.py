@@ -24,7 +24,7 @@ from skillyard.storage.trees import Trees
 class Storage:
     def __init__(self, catalog: Catalog, store: BlobStore, data_dir: Path, scratch: Path) -> None:
         self.catalog = catalog
-        self.blobs = Blobs(catalog, store, scratch)
+        self.blobs = Blobs(catalog, store)
         self.trees = Trees(self.blobs)
         self.data_dir = data_dir
         self.scratch = scratch
@@ -33,8 +33,9 @@ class Storage:
         self._next_pass: dict[str, asyncio.Task[list[Blob]]] = {}
 
     async def projects(self) -> list[str]:
-        """The projects that have blobs or refs."""
-        query = sa.union(sa.select(schema.blobs.c.project), sa.select(schema.refs.c.project))
+        """The projects that have blobs or refs, or what a writer left unfinished."""
+        tables = (schema.blobs, schema.refs, schema.packs, schema.chunk_lists)
+        query = sa.union(*(sa.select(table.c.project) for table in tables))
         return sorted(row.project for row in await self.catalog.rows(query))
 
     async def collect(self, project: str, *, dry_run: bool = False) -> list[Blob]:

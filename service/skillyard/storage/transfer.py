@@ -13,10 +13,11 @@ import sqlalchemy as sa
 
 from skillyard.errors import Conflict, Damaged, InvalidRequest
 from skillyard.storage import leases, schema
-from skillyard.storage.blobs import CHUNK_BYTES
-from skillyard.storage.check import PARALLEL_READS, examine
+from skillyard.storage.blobstore import READ_BYTES, holds
+from skillyard.storage.check import PARALLEL_READS
 from skillyard.storage.digests import describe
 from skillyard.storage.folder import disk_errors
+from skillyard.storage.packs.store import packs_of
 from skillyard.storage.pins import collection_lease
 from skillyard.storage.storage import Storage
 
@@ -39,28 +40,32 @@ async def collection_paused(storage: Storage) -> AsyncIterator[None]:
 
 
 async def copy_blobs(source: Storage, target: Storage, listed_in: Storage, on_blob: Callable[[], object]) -> int:
-    """Counts the blobs copied. One that is whole in the target is skipped, so a second run goes on from the first."""
+    """Copies the loose blobs and the packs, and counts them. One that is whole in the target already is skipped."""
 
-    def copy(project: str, digest: str) -> bool:
-        existing = examine(target.blobs.store, project, digest)
-        reader = None if existing and existing.digest == digest else source.blobs.store.open(project, digest)
+    def copy(folder: str, digest: str, is_pack: bool) -> bool:
+        reader = None if holds(target.blobs.store, folder, digest) else source.blobs.store.open(folder, digest)
         if reader is None:
             return False
         spool = target.scratch / secrets.token_hex(16)
         try:
             with disk_errors():
                 with closing(reader), spool.open("wb") as file:
-                    while chunk := reader.read(CHUNK_BYTES):
+                    while chunk := reader.read(READ_BYTES):
                         file.write(chunk)
                 whole = describe(spool).digest == digest
-            if whole:  # A damaged blob stays behind, and the check that follows names it.
-                target.blobs.store.put(project, digest, spool)
-            return whole
+            # A damaged object stays behind, and the check that follows names it. But a pack's other chunks are
+            # worth having, so it goes to a folder as it is. S3 would refuse it for its checksum.
+            if wanted := whole or (is_pack and not target.blobs.store.remote):
+                target.blobs.store.put(folder, digest, spool)
+            return wanted
         finally:
             spool.unlink(missing_ok=True)
 
-    blobs = schema.blobs.c
-    listed = await listed_in.catalog.rows(sa.select(blobs.project, blobs.digest).where(~blobs.condemned))
+    blobs, packs = schema.blobs.c, schema.packs.c
+    loose = await listed_in.catalog.rows(sa.select(blobs.project, blobs.digest).where(~blobs.condemned, blobs.loose))
+    packed = await listed_in.catalog.rows(sa.select(packs.project, packs.digest))
+    listed = [(project, digest, False) for project, digest in loose]
+    listed += [(packs_of(project), digest, True) for project, digest in packed]
 
     def copy_all() -> int:
         copied = 0

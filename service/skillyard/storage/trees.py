@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -62,7 +63,30 @@ class Trees:
         return await asyncio.to_thread(self.read_blocking, project, digest) if cached is None else cached
 
     async def walk(self, project: str, root: str, limit: int = MAX_ENTRIES) -> dict[str, Entry]:
-        return await asyncio.to_thread(expand, root, lambda tree: self.read_blocking(project, tree), limit)
+        def walk() -> dict[str, Entry]:
+            self.preload_blocking(project, root)
+            return expand(root, partial(self.read_blocking, project), limit)
+
+        return await asyncio.to_thread(walk)
+
+    def preload_blocking(self, project: str, root: str) -> None:
+        """Caches the folders below `root`, as many as fit. It reads many at once, since they tend to share a pack."""
+        pending, seen, room = [root], {root, EMPTY}, _CACHED_ENTRIES // 2
+        while pending and room > 0:
+            batch, pending = pending[:_BATCH], pending[_BATCH:]
+            with self._lock:
+                unknown = [digest for digest in batch if digest != EMPTY and (project, digest) not in self._folders]
+            for digest, content in self._blobs.read_many_blocking(project, unknown).items():
+                with suppress(ValueError):  # `read_blocking` reports it.
+                    folder = decode(content)
+                    with self._lock:
+                        self._folders[project, digest] = folder
+            for digest in batch:
+                entries = self.read_blocking(project, digest)
+                room -= len(entries) + 1
+                below = {entry.digest for entry in entries.values() if entry.kind == "folder"} - seen
+                seen |= below
+                pending += below
 
     async def find(self, project: str, root: str, path: str) -> Entry | None:
         """The entry at `path`. Links are never followed."""

@@ -7,8 +7,9 @@ from functools import cache, partial
 from msgspec import Struct
 
 from skillyard.notices import Notice
-from skillyard.storage.digests import digest_of
-from skillyard.storage.pins import Pins
+from skillyard.storage.digests import Blob, digest_of
+from skillyard.storage.pieces import whole_if_small
+from skillyard.storage.pins import BATCH_BLOBS, BATCH_BYTES, Pins
 from skillyard.storage.storage import Storage
 from skillyard.storage.trees import EMPTY, MAX_DEPTH, Entry, build, expand
 from skillyard.workspaces import attributes as pages
@@ -19,8 +20,6 @@ from skillyard_workers.guest import layout
 UNCAPTURED_PREFIX = ".workspace.db.import-"
 """Files that begin with this are the service's own temporary ones, and stay out of snapshots."""
 
-_BATCH_BYTES = 4 << 20
-_BATCH_FILES = 1000
 _MAX_WARNINGS = 20
 
 _WHY_SKIPPED = {
@@ -117,14 +116,8 @@ class SnapshotBuilder:
         match change:
             case HardLink():
                 return self._linked[change.attributes.link_id]
-            case File(content=bytes(content)):
-                self._small.append(content)
-                self._small_bytes += len(content)
-                if self._small_bytes >= _BATCH_BYTES or len(self._small) >= _BATCH_FILES:
-                    await self._store_small()
-                return Entry("file", digest_of(content), len(content), change.executable)
             case File():
-                blob = await self._pins.put(change.content)
+                blob = await self._put(change.content)
                 return Entry("file", blob.digest, blob.size, change.executable)
             case Folder():
                 return Entry("folder")
@@ -135,6 +128,18 @@ class SnapshotBuilder:
                 return None
             case Removed():
                 return None
+
+    async def _put(self, content: bytes | AsyncIterable[bytes]) -> Blob:
+        """Small files wait for each other, so that they can share a pack."""
+        if not isinstance(content, bytes):
+            content = await whole_if_small(content)
+        if not isinstance(content, bytes):
+            return await self._pins.put(content)
+        self._small.append(content)
+        self._small_bytes += len(content)
+        if self._small_bytes >= BATCH_BYTES or len(self._small) >= BATCH_BLOBS:
+            await self._store_small()
+        return Blob(digest_of(content), len(content))
 
     async def _store_small(self) -> None:
         if self._small:

@@ -210,4 +210,5 @@ class Creation:
             )
         read = partial(self._storage.trees.read_blocking, self._project)
         tree = areas[DATA.name].digest
+        await asyncio.to_thread(self._storage.trees.preload_blocking, self._project, tree)
         return await asyncio.to_thread(listing.revise, container_id, EMPTY, tree, read, lambda _: "user")

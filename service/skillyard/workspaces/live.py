@@ -164,7 +164,11 @@ class LiveContainer:
         Blocks run one at a time, and must be `uninterrupted`. After a failure the guest reports the changes again.
         """
         commit = commit or self.begin()
-        async with self.lock, self.storage.blobs.pinned(self.project) as pins, AsyncExitStack() as acknowledgements:
+        async with (
+            self.lock,
+            self.storage.blobs.pinned(self.project, mend=False) as pins,
+            AsyncExitStack() as acknowledgements,
+        ):
             commit.snapshot, commit.attributes = self.state.snapshot, self.state.attributes
             builder = SnapshotBuilder(self.storage, pins, commit.snapshot, commit.attributes)
             builder.describe(self._unsaved_attributes)

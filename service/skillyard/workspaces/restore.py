@@ -2,12 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping
 from contextlib import aclosing
 
 from msgspec.structs import replace
 
 from skillyard.errors import Damaged, TooLarge
+from skillyard.storage.checksums import LARGE_BYTES
+from skillyard.storage.pieces import groups
+from skillyard.storage.pins import BATCH_BLOBS, BATCH_BYTES
 from skillyard.storage.storage import Storage
 from skillyard.storage.trees import EMPTY, MAX_ENTRIES, Entry
 from skillyard.workspaces import attributes as pages
@@ -15,11 +18,6 @@ from skillyard.workspaces.capture import DATA, HOME, tree_of
 from skillyard_workers.channel import messages
 from skillyard_workers.channel.guest import Guest
 from skillyard_workers.channel.messages import Attributes, File, Folder, HardLink, Link
-
-_BATCH_BYTES = 4 << 20
-_BATCH_FILES = 1000
-_SMALL_BYTES = 256 << 10
-_READERS = 4
 
 Contents = AsyncIterator[tuple[str, Entry, bytes | AsyncIterable[bytes]]]
 
@@ -33,7 +31,7 @@ async def restore(
     for area in (DATA, HOME):
         if (tree := await tree_of(storage, project, snapshot, area)) == EMPTY:
             continue
-        entries = await storage.trees.walk(project, tree)
+        entries = await _in_stored_order(storage, project, await storage.trees.walk(project, tree))
         wanted = {}
         for path, entry in entries.items():
             found = stored.get(f"{area.name}/{path}")
@@ -71,14 +69,10 @@ async def read_attributes(storage: Storage, project: str, digest: str | None) ->
 
 async def contents(storage: Storage, project: str, entries: Mapping[str, Entry]) -> Contents:
     """Each entry with its bytes. Small files are read many at a time, since each read may be a round trip."""
-
-    def read(digests: Sequence[str]) -> dict[str, bytes]:
-        return {digest: storage.blobs.read_blocking(project, digest) for digest in digests}
-
-    for batch in _batches(entries):
-        small = list({entry.digest for _, entry in batch if _is_small(entry)})
-        reads = (asyncio.to_thread(read, small[reader::_READERS]) for reader in range(min(len(small), _READERS)))
-        found = {digest: content for reader in await asyncio.gather(*reads) for digest, content in reader.items()}
+    sized = ((item, item[1].size if _is_small(item[1]) else 0) for item in entries.items())
+    for batch in groups(sized, BATCH_BYTES, BATCH_BLOBS):
+        small = {entry.digest for _, entry in batch if _is_small(entry)}
+        found = await asyncio.to_thread(storage.blobs.read_many_blocking, project, small)
         for path, entry in batch:
             if entry.kind != "file" or _is_small(entry):
                 yield path, entry, found.get(entry.digest, b"")
@@ -108,17 +102,14 @@ async def _for_guest(
             yield Link(path, entry.target, attributes) if entry.kind == "link" else Folder(path, attributes)
 
 
-def _batches(entries: Mapping[str, Entry]) -> Iterator[list[tuple[str, Entry]]]:
-    batch: list[tuple[str, Entry]] = []
-    size = 0
-    for path, entry in entries.items():
-        batch.append((path, entry))
-        size += entry.size if _is_small(entry) else 0
-        if size >= _BATCH_BYTES or len(batch) >= _BATCH_FILES:
-            yield batch
-            batch, size = [], 0
-    yield batch
+async def _in_stored_order(storage: Storage, project: str, entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """Small files go last, in the order of their packs, so that each pack is read once. The rest keep their order."""
+    small = {entry.digest for entry in entries.values() if _is_small(entry)}
+    rank = {digest: n for n, digest in enumerate(await storage.blobs.in_stored_order(project, small))}
+    return await asyncio.to_thread(
+        lambda: dict(sorted(entries.items(), key=lambda item: rank[item[1].digest] if _is_small(item[1]) else -1))
+    )
 
 
 def _is_small(entry: Entry) -> bool:
-    return entry.kind == "file" and entry.size <= _SMALL_BYTES
+    return entry.kind == "file" and entry.size < LARGE_BYTES

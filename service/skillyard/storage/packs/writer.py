@@ -1,0 +1,128 @@
+"""Storing the chunks that a project does not have yet."""
+
+import asyncio
+import secrets
+import time
+from collections import deque
+from collections.abc import AsyncIterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Self
+
+import sqlalchemy as sa
+
+from skillyard.errors import Unavailable
+from skillyard.storage.catalog import after_commit
+from skillyard.storage.checksums import Checksummer
+from skillyard.storage.packs import index
+from skillyard.storage.packs.format import Buffer, Chunk, compress, cut, decode, id_of
+from skillyard.storage.packs.store import NewPack, Packs
+from skillyard.storage.pieces import segments
+
+_PARALLEL_PACKS = 2
+
+
+class ChunkWriter:
+    """Call `add`, then `flush`, then `publish`. Until then, a draft protects the chunks from collection."""
+
+    def __init__(self, packs: Packs, keep_seconds: float, *, mend: bool, compress_bytes: float) -> None:
+        """With `mend`, a chunk that is stored already is read back, and replaced if it is damaged.
+
+        Only the first `compress_bytes` of new chunks are compressed.
+        """
+        self._packs = packs
+        self._keep_seconds = keep_seconds
+        self._mend = mend
+        self._compress_bytes = compress_bytes
+        self._draft = f"draft:{secrets.token_hex(16)}"
+        self._drafted = 0
+        self._seen: set[str] = set()
+        self._pack = NewPack()
+        self._writing: deque[asyncio.Task[None]] = deque()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        # Not cancelled: a pack that reached the store after its row had gone would never be deleted.
+        await asyncio.shield(asyncio.gather(*self._writing, return_exceptions=True))
+        if self._drafted:
+            with suppress(Unavailable):  # The draft expires anyway.
+                await self._packs.catalog.write(lambda db: index.drop_lists(db, self._packs.project, [self._draft]))
+
+    async def add(self, pieces: Sequence[Buffer]) -> list[Chunk]:
+        """Makes each piece a chunk. They are all held in memory, so pass a few MiB at a time."""
+        wanted = await asyncio.to_thread(lambda: [Chunk(id_of(piece), len(piece)) for piece in pieces])
+        page, expires_at = self._drafted, time.time() + self._keep_seconds
+        self._drafted += len(wanted)
+        found = await self._packs.catalog.write(
+            lambda db: index.extend_draft(db, self._packs.project, self._draft, page, wanted, expires_at), flush=False
+        )
+        unseen = {chunk.id: piece for chunk, piece in zip(wanted, pieces, strict=True) if chunk.id not in self._seen}
+        self._seen.update(unseen)
+        stored = [found[id] for id in unseen if found[id].pack]
+        if self._mend or len(stored) < len(unseen):
+            await asyncio.to_thread(self._pack_all_but, stored, unseen)
+        if self._pack.is_full:
+            await self._write_pack(leave=_PARALLEL_PACKS - 1)
+        return wanted
+
+    async def add_stream(self, content: AsyncIterable[bytes], checksummer: Checksummer) -> list[Chunk]:
+        """Cuts a large blob into chunks. One segment is hashed and chunked, on two cores, while the next arrives."""
+        listed: list[Chunk] = []
+        rest = b""
+
+        def update(segment: list[bytes]) -> None:
+            for piece in segment:
+                checksummer.update(piece)
+
+        async def add_segment(segment: list[bytes]) -> None:
+            nonlocal rest
+            # The last piece ends where the segment does, not where the content says, so it is cut again with the next.
+            *pieces, last = await asyncio.to_thread(lambda: cut(b"".join([rest, *segment])))
+            rest = bytes(last)
+            if pieces:
+                listed.extend(await self.add(pieces))
+
+        working: list[asyncio.Task[None]] = []
+        try:
+            async for segment in segments(content):
+                for task in working:
+                    await asyncio.shield(task)
+                working = [
+                    asyncio.create_task(step) for step in (asyncio.to_thread(update, segment), add_segment(segment))
+                ]
+            for task in working:
+                await asyncio.shield(task)
+        finally:
+            await asyncio.gather(*working, return_exceptions=True)
+        return listed + await self.add([rest])
+
+    async def flush(self) -> None:
+        """Makes every chunk durable."""
+        await self._write_pack(leave=0)
+
+    def publish(self, db: sa.Connection, contents: Mapping[str, Sequence[Chunk]]) -> None:
+        """Records which of the added chunks make up each of these blobs."""
+        index.publish(db, self._packs.project, self._draft, contents, self._drafted)
+        after_commit(db, self._forget_draft)
+
+    def _forget_draft(self) -> None:
+        self._drafted = 0
+
+    def _pack_all_but(self, stored: Sequence[Chunk], pieces: Mapping[str, Buffer]) -> None:
+        if self._mend:
+            stored = [chunk for chunk, found in self._packs.fetch(stored) if decode(chunk, found) is not None]
+        sound = {chunk.id for chunk in stored}
+        for id, piece in pieces.items():
+            if id not in sound:
+                self._pack.add(id, compress(piece) if self._compress_bytes > 0 else bytes(piece))
+                self._compress_bytes -= len(piece)
+
+    async def _write_pack(self, leave: int) -> None:
+        """Starts to write the open pack, and waits until at most `leave` are under way."""
+        if self._pack.moves:
+            self._writing.append(asyncio.create_task(self._packs.write(self._pack, time.time() + self._keep_seconds)))
+            self._pack = NewPack()
+        while len(self._writing) > leave:
+            await asyncio.shield(self._writing[0])
+            self._writing.popleft()
