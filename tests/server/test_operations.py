@@ -128,7 +128,10 @@ def test_traces_reach_a_collector_and_continue_the_callers_trace(start_server):
             tracing=True, env={"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}"}
         )
         server.api.http.get("/files/secret-name", headers={"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"})
+        server.api.http.get(f"{server.url}/feeds/secret-name/.well-known/agent-skills/index.json")
         assert server.stop() == 0
         collector.shutdown()
-    assert [(span.name, span.trace_id.hex()) for span in spans] == [("GET /v1/files/{file_id}", "ab" * 16)]
+    file, feed = spans
+    assert (file.name, file.trace_id.hex()) == ("GET /v1/files/{file_id}", "ab" * 16)
+    assert feed.name == "GET /feeds/{token}/.well-known/agent-skills/index.json"
     assert "secret-name" not in str(spans)
