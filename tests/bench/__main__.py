@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from tests.bench import builds, containers, data, erasing, libraries, runs
+from tests.bench import builds, containers, data, erasing, libraries, runs, storage
 from tests.bench.measuring import Bench
 from tests.bench.results import Result, table
 
@@ -20,11 +20,12 @@ ROWS = {
         *(containers.warm, containers.cold, containers.command, containers.client, containers.capture),
         *(containers.flat, containers.load),
         *(runs.steps, data.tables, data.amounts, data.download, data.proxy, containers.idle, data.registry),
-        erasing.erase,
+        *(storage.database, storage.files, erasing.erase),
         *(builds.build, builds.load_build, libraries.library),
     )
 }
 SIZED = ("capture", "flat", "load", "steps", "tables", "amounts", "download", "proxy", "registry", "erase")
+SIZED += ("database", "files")
 
 
 def measure(bench, name, tenfold):

@@ -87,19 +87,13 @@ def _import(bench, scale, title, target, spelled):
 
 def download(bench, scale=1):
     megabytes = bench.size(1000) * scale
-    block = random.Random(1).randbytes(10**6)
-
-    def form():
-        yield b'--edge\r\ncontent-disposition: form-data; name="purpose"\r\n\r\nuser_data\r\n'
-        yield b'--edge\r\ncontent-disposition: form-data; name="file"; filename="large"\r\n\r\n'
-        yield from [block] * megabytes
-        yield b"\r\n--edge--\r\n"
-
+    size, chance = megabytes * 10**6, random.Random(1)
     with bench.server(max_file_bytes=1 << 40) as (server, _):
-        headers = {"content-type": "multipart/form-data; boundary=edge"}
-        digest = server.api.post("/files", content=form(), headers=headers, timeout=900)["digest"]
-        size, key = megabytes * 10**6, f"authorization: Bearer {server.api.key}"
-        (stored,) = (path for path in server.data_dir.glob("blobs/**/*") if path.stat().st_size == size)
+        (stored := server.folder / "site/large").parent.mkdir()
+        with stored.open("wb") as file:  # Nothing repeats, since the server would store it only once.
+            file.writelines(chance.randbytes(10**6) for _ in range(megabytes))
+        key, form = f"authorization: Bearer {server.api.key}", ["-F", "purpose=user_data", "-F", f"file=@{stored}"]
+        digest = json.loads(_curl("-sS", "-H", key, *form, f"{server.url}/v1/files"))["digest"]
         with nginx(server.folder, stored.parent) as site, Watch(server) as watch:
             us, them = bench.compare(
                 10 if scale == 1 else 3,

@@ -43,7 +43,9 @@ class Result:
         return [self._amount(statistics.median(samples)), self._amount(p95(samples)) if len(samples) > 1 else ""]
 
     def _amount(self, value):
-        if self.unit == "bytes":
+        if self.unit == "count":
+            return f"{value:,.0f}"
+        if self.unit in ("bytes", "size"):  # Of memory, and of anything else.
             return f"{value / 1e6:.{1 if value >= 1e6 else 2}f} MB"
         return f"{value:.2f} s" if value >= 1 else f"{value * 1000:.{2 if value < 0.01 else 1}f} ms"
 

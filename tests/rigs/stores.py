@@ -1,8 +1,12 @@
 """Looking into a blob store from outside, with none of the service's code."""
 
 import re
+import socket
+import socketserver
 import sqlite3
+import threading
 from contextlib import closing, suppress
+from itertools import takewhile
 
 import zstandard
 
@@ -41,3 +45,57 @@ def flip_byte(path, offset):
         flipped = bytes([file.read(1)[0] ^ 1])
         file.seek(offset)
         file.write(flipped)
+
+
+class Meter(socketserver.ThreadingTCPServer):
+    """A relay on loopback in front of a `Minio`. It notes each request's method, path and number of bytes sent."""
+
+    daemon_threads = True
+
+    def __init__(self, minio):
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.upstream, self._requests = minio.address.split(":"), []
+        self.environment = minio.environment | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server_address[1]}"}
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.05]).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def note(self, *request):
+        self._requests.append(request)
+
+    def during(self, work, *arguments):
+        self._requests = []
+        work(*arguments)
+        return list(self._requests)
+
+
+class _Relay(socketserver.StreamRequestHandler):
+    def handle(self):
+        with suppress(OSError), socket.create_connection(self.server.upstream) as upstream:
+            threading.Thread(target=self._reply, args=[upstream], daemon=True).start()
+            while head := b"".join(takewhile(bytes.strip, self.rfile)):
+                length = int(found[1]) if (found := re.search(rb"(?im)^content-length: (\d+)", head)) else 0
+                self.server.note(*head.decode().split()[:2], length)
+                upstream.sendall(head + b"\r\n")
+                upstream.sendall(self.rfile.read(length))
+            upstream.shutdown(socket.SHUT_RDWR)
+
+    def _reply(self, upstream):
+        with suppress(OSError):
+            while piece := upstream.recv(1 << 20):
+                self.request.sendall(piece)
+
+
+def write_small_files(folder, count):
+    """A command that fills a new folder with files of up to 8 KB that were never stored before, ten to a subfolder."""
+    return f"""python3 -I -S -c '
+import os
+for n in range({count}):
+    os.makedirs(path := f"{folder}/{{n // 200}}/{{n // 10}}", exist_ok=True)
+    with open(f"{{path}}/{{n}}.txt", "w") as file:
+        file.write(os.urandom(20 + n * 7919 % 4000).hex())'"""
