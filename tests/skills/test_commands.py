@@ -1,11 +1,16 @@
 import json
 import os
+import subprocess
 
 import pytest
 from click.testing import CliRunner
 
 from skillyard.cli.main import skillyard
+from skillyard.client.git import revision_of, source_of
+from tests.rigs.containers import Box
 from tests.rigs.packages import Symlink, digest, manifest, skill_files, skill_zip, under, write_files
+
+OURS = "https://example.com/acme/skills.git"
 
 
 @pytest.fixture
@@ -140,3 +145,85 @@ def test_lint_publish_and_show_list_what_a_skill_needs(run, write):
     assert outcome["dependencies"] == {"python": ["pyyaml"], "npm": [], "programs": [], "unknown": ["acme_utils"]}
     for output in (run("lint"), run("publish"), run("show", "demo")):
         assert "needs (python): pyyaml" in output and "unknown, so not installed: acme_utils" in output
+
+
+def git(folder, *arguments):
+    own_settings = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}
+    command = ["git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.com", *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True, env=own_settings).stdout.strip()
+
+
+def commit(folder, message, remote=None):
+    git(folder, "init")
+    if remote:
+        git(folder, "remote", "add", "origin", remote)
+    git(folder, "add", ".")
+    git(folder, "commit", "-m", message)
+    return git(folder, "rev-parse", "HEAD")
+
+
+def provenance(api, skill, version="latest"):
+    found = api.get(f"/skills/{skill}/versions/{version}")
+    return found["source"], found["revision"], found["note"]
+
+
+def test_publish_records_git_and_a_second_repository_needs_force(run, write, api):
+    api.post("/skills", files={"files": skill_zip("old")})
+    write(under("ours", skill_files("a") | skill_files("old")))
+    commit("ours", "Add a\x1b", OURS.replace("//", "//ci:s3cret@"))
+    write({"ours/README.md": "Unrelated."})
+    head = commit("ours", "Add a README")
+    assert statuses(run("publish", "ours", "--json")) == {"ours/a": "created", "ours/old": "unchanged"}
+    assert (provenance(api, "a"), api.get("/skills/old")["source"]) == ((OURS, head, "Add a"), OURS)
+
+    write({"ours/a/new.txt": "Not committed."})
+    git("ours", "remote", "set-url", "origin", "git@example.com:acme/skills")
+    run("publish", "ours")
+    assert provenance(api, "a")[1:] == (f"{head}-dirty", None)
+
+    write(under("theirs", skill_files("a", body="Other.") | skill_files("b") | skill_files("old")))
+    commit("theirs", "Start", "https://example.com/other/tools")
+    refused = run("publish", "theirs", "--promote", "--json", code=1)
+    assert statuses(refused) == {"theirs/a": "failed", "theirs/b": "created", "theirs/old": "failed"}
+    assert OURS in refused["skills"][0]["message"] and api.get("/skills/a")["default_version"] == "1"
+    run("publish", "theirs/a", "--force", "--note", "Moved.", "--revision", "v2")
+    assert provenance(api, "a") == ("https://example.com/other/tools", "v2", "Moved.")
+    assert "Moved." in run("show", "a", "--version", "latest")
+    assert "warning: The skill 'a' comes from" in run("publish", "ours/a", "--source", "")
+
+
+def test_git_is_silent_on_what_no_repository_holds(write, tmp_path, monkeypatch):
+    repository = tmp_path / "repo"
+    write(skill_files("a") | under("vendor", skill_files("b")) | {".gitignore": "vendor\n"})
+    assert (source_of(repository / "a"), revision_of(repository / "a")) == (None, (None, None))
+    head = commit(repository, "Start")
+    assert (source_of(repository / "a"), revision_of(repository / "a")) == (None, (head, "Start"))
+    git(repository, "remote", "add", "upstream", OURS.replace("//", "//s3cret@"))
+    assert source_of(repository / "a") == OURS
+    assert (source_of(repository / "vendor/b"), revision_of(repository / "vendor/b")) == (None, (None, None))
+    monkeypatch.setenv("PATH", "")
+    assert source_of(repository / "a") is None
+
+
+def test_a_label_is_set_used_counted_and_removed(run, write, api):
+    for body in ("one", "two"):
+        write(skill_files("a", body=body))
+        run("publish")
+    assert run("label", "a", "prod", 1) == "prod of a is version 1.\n"
+    assert run("label", "a", "prod") == "prod of a is version 2; it was 1.\n"
+    assert "+two" in run("diff", "a", "default", "prod") and "prod=2" in run("list")
+    assert "version 2" in run("pull", "a", "copy", "--version", "prod")
+
+    box = Box(api, api.cli("containers", "create", "box", "--skill", "a@prod").stdout.split()[0])
+    box.exec("/skills/a/absent")
+    assert run("usage", "a").splitlines()[1].split() == ["2", "(prod)", "0", "0", "1", "1"]
+
+    assert "is labelled prod" in run("delete", "a", "--version", "prod", code=1)
+    assert "--force" in run("delete", "a", code=1)
+    run("label", "a", "prod", 2, "--remove", code=2)
+    assert run("label", "a", "prod", "--remove") == "Removed prod from version 2 of a.\n"
+    run("label", "a", "prod", "--remove", code=3)
+    assert run("history", "a", "--limit", 2).split()[-5:] == ["labelled", "1", "->", "2", "prod"]
+    run("label", "a", "prod")
+    deleted = run("delete", "a", "--force", "--json")
+    assert run("history", deleted["id"], "--json")[0]["action"] == "deleted"

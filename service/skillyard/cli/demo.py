@@ -64,7 +64,7 @@ class Demo:
 
     def _upload(self) -> str:
         self._step("Upload a skill")
-        (skill,) = self._client.skills.publish(_SKILL)
+        (skill,) = self._client.skills.publish(_SKILL, source="", revision="", note="")
         self._note(f"{skill.name}, version {skill.default_version}, from {_SKILL}\n{skill.digest}")
         return str(skill.skill_id)
 

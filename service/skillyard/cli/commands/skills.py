@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from skillyard.cli import building, evaluating, syncing
+from skillyard.cli import building, evaluating, releases, syncing
 from skillyard.cli.connection import with_client
-from skillyard.cli.output import json_option, print_json, print_table, progress, say, size, when
+from skillyard.cli.output import Failure, json_option, print_json, print_table, progress, say, size, warn_of, when
 from skillyard.errors import SkillyardError
 
 if TYPE_CHECKING:
     from skillyard import Client
+    from skillyard.client.types.base import Notice
     from skillyard.client.types.skills import Dependencies, Outcome
 
 _COLOURS = {"created": "green", "updated": "green", "collision": "red", "failed": "red"}
@@ -22,7 +23,9 @@ _PATCH_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 _top_argument = click.argument("top", metavar="[DIR]", type=click.Path(exists=True, path_type=Path), default=".")
 _strict_option = click.option("--strict", is_flag=True, help="Enforce the Agent Skills specification: warnings fail.")
-_version_option = click.option("--version", default="default", help='A number or "latest". Default: the default one.')
+_version_option = click.option(
+    "--version", default="default", help='A number, a label, a digest or "latest". Default: the default one.'
+)
 
 
 @click.group("skills")
@@ -35,6 +38,9 @@ def command() -> None:
 
 command.add_command(evaluating.eval_command)
 command.add_command(evaluating.evals_command)
+command.add_command(releases.label)
+command.add_command(releases.history)
+command.add_command(releases.usage)
 
 
 command.add_command(syncing.sync)
@@ -45,10 +51,14 @@ command.add_command(syncing.sync)
 @click.option("--promote", is_flag=True, help="Make each skill's published content its default version.")
 @click.option("--build", is_flag=True, help="Build each skill's dependencies now, and fail if one cannot be installed.")
 @click.option("--dry-run", is_flag=True, help="Report what would happen, and store nothing.")
+@click.option("--source", help="Where the skills come from. Default: the git remote, without its credentials.")
+@click.option("--revision", help="Default: the git commit.")
+@click.option("--note", help="Default: the subject of the last commit that changed the skill.")
+@click.option("--force", is_flag=True, help="Take over a skill that was published from another source.")
 @_strict_option
 @json_option
 @with_client
-def publish(client: Client, top: Path, promote: bool, build: bool, dry_run: bool, strict: bool, as_json: bool) -> None:
+def publish(client: Client, top: Path, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Create or version every skill under DIR, by its name.
 
     Unchanged skills are left alone, so it is safe to run again. DIR may also be one skill, or one archive.
@@ -64,9 +74,7 @@ def publish(client: Client, top: Path, promote: bool, build: bool, dry_run: bool
                 outcomes[:] = latest
                 bars.update(bar, total=len(latest), completed=sum(each.status != "valid" for each in latest))
 
-            client.skills.publish(
-                top, promote=promote, build=build, strict=strict, dry_run=dry_run, on_progress=advance
-            )
+            client.skills.publish(top, dry_run=dry_run, on_progress=advance, **options)
     except SkillyardError:
         if done := [outcome for outcome in outcomes if outcome.status != "valid"]:
             _report(done, as_json, dry_run=dry_run)
@@ -143,9 +151,13 @@ def _report(outcomes: list[Outcome], as_json: bool, *, dry_run: bool = False) ->
         if outcome.status not in ("unchanged", "skipped"):
             _say_dependencies(outcome.dependencies, indent=10)
             for warning in outcome.warnings:
-                say(f"{'':10}warning: {warning.path}: {warning.message}", fg="yellow")
+                say(f"{'':10}{_warning(warning)}", fg="yellow")
     summary = ", ".join(f"{count} {status}" for status, count in counts.most_common())
     say(f"{summary}.{' This was a dry run: nothing was stored.' if dry_run else ''}")
+
+
+def _warning(notice: Notice) -> str:
+    return f"warning: {notice.path}: {notice.message}" if notice.path else f"warning: {notice.message}"
 
 
 def _say_dependencies(dependencies: Dependencies, *, indent: int = 0) -> None:
@@ -169,8 +181,14 @@ def list_(client: Client, search: str | None, as_json: bool) -> None:
     if as_json:
         print_json(skills)
     elif skills:
-        rows = [[each.name, each.default_version, each.latest_version, each.id, each.description] for each in skills]
-        print_table(["NAME", "DEFAULT", "LATEST", "ID", "DESCRIPTION"], rows)
+        rows = [
+            [
+                *(each.name, each.default_version, each.latest_version, each.id),
+                *(",".join(f"{label}={version}" for label, version in each.labels.items()), each.description),
+            ]
+            for each in skills
+        ]
+        print_table(["NAME", "DEFAULT", "LATEST", "ID", "LABELS", "DESCRIPTION"], rows)
     else:
         say("No skill matches." if search else "No skills yet. Add some with `skillyard skills publish DIR`.", err=True)
 
@@ -189,11 +207,14 @@ def show(client: Client, skill: str, version: str, as_json: bool) -> None:
         print_json(found.to_dict() | {"version": shown, "versions": versions, "files": files})
         return
     say(f"{shown.name}  {found.id}\n{shown.description}\n")
+    origin = {"source": shown.source, "revision": shown.revision, "note": shown.note, "key": shown.created_by}
+    if known := [f"{name}: {value}\n" for name, value in origin.items() if value]:
+        say("".join(known))
     print_table(
         ["VERSION", "CREATED", "FILES", "SIZE", "DIGEST"],
         [
             [
-                each.version + (" (default)" if each.version == found.default_version else ""),
+                releases.marked(found, each.version),
                 *(when(each.created_at), each.file_count, size(each.bytes), each.digest),
             ]
             for each in versions
@@ -206,7 +227,7 @@ def show(client: Client, skill: str, version: str, as_json: bool) -> None:
     )
     _say_dependencies(shown.dependencies)
     for warning in shown.warnings:
-        say(f"warning: {warning.path}: {warning.message}", fg="yellow")
+        say(_warning(warning), fg="yellow")
 
 
 @command.command()
@@ -269,6 +290,7 @@ def promote(client: Client, skill: str, version: str, as_json: bool, **gate: Any
     before = client.skills.get(skill)
     version = evaluating.gate(client, before.id, version, before.default_version, **gate)
     after = client.skills.promote(before.id, version)
+    warn_of(notice for notice in after.warnings if notice.code in ("name_taken", "name_taken_over"))
     if as_json:
         print_json(after)
     else:
@@ -278,13 +300,18 @@ def promote(client: Client, skill: str, version: str, as_json: bool, **gate: Any
 @command.command()
 @click.argument("skill")
 @click.option("--version", help="Delete only this version.")
+@click.option("--force", is_flag=True, help="Delete the whole skill although it has labels.")
 @json_option
 @with_client
-def delete(client: Client, skill: str, version: str | None, as_json: bool) -> None:
+def delete(client: Client, skill: str, version: str | None, force: bool, as_json: bool) -> None:
     """Delete a skill with all of its versions. Containers and sessions that use it keep their copy."""
     found = client.skills.get(skill)
     if version is not None and not version.strip("."):
         raise click.BadParameter('Give a number or "latest".', param_hint="--version")
+    if version is None and found.labels and not force:
+        raise Failure(
+            f"{found.name} has labels: {', '.join(found.labels)}. To delete all of its versions, add --force."
+        )
     one = client.skills.delete_version(found.id, version) if version else None
     deleted = one or client.skills.delete(found.id)
     if as_json:

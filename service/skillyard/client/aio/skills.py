@@ -7,14 +7,25 @@ from skillyard.client.aio.transport import AsyncResource, notify
 from skillyard.client.disk import StrPath
 from skillyard.client.errors import PublishFailed
 from skillyard.client.types.base import Deleted
-from skillyard.client.types.skills import Build, DeletedVersion, Diff, Outcome, Skill, SkillFile, Version
+from skillyard.client.types.skills import (
+    Build,
+    DeletedLabel,
+    DeletedVersion,
+    Diff,
+    HistoryEntry,
+    Outcome,
+    Skill,
+    SkillFile,
+    Version,
+    VersionUsage,
+)
 from skillyard.client.types.syncing import Synced
 from skillyard.client.wire import given, listed, route
 from skillyard.errors import NotFound
 
 
 class AsyncSkills(AsyncResource):
-    """`skill` is a name or an id. `version` is a number, `latest` or `default`."""
+    """`skill` is a name or an id. `version` is a number, a label, a `sha256:` digest, `latest` or `default`."""
 
     async def publish(
         self,
@@ -24,17 +35,35 @@ class AsyncSkills(AsyncResource):
         build: bool = False,
         strict: bool = False,
         dry_run: bool = False,
+        source: str | None = None,
+        revision: str | None = None,
+        note: str | None = None,
+        force: bool = False,
         on_progress: Callable[[Sequence[Outcome]], object] | None = None,
     ) -> Sequence[Outcome]:
         """Create or version every skill under a folder, by its name. Unchanged skills are left alone.
 
         A bad skill does not stop the others: `PublishFailed` is raised at the end. `on_progress` gets all of the
         outcomes once they have been checked, and again after each skill.
+
+        `source`, `revision` and `note` come from git unless they are given; an empty one sends none. A skill that has
+        another source fails, unless `force` takes it over.
         """
         from skillyard.client.packages import check_skills
 
         outcomes = await asyncio.to_thread(check_skills, Path(path), strict=strict)
-        publisher = AsyncPublisher(self._http, Path(path), promote=promote, build=build, strict=strict, dry_run=dry_run)
+        publisher = AsyncPublisher(
+            self._http,
+            Path(path),
+            promote=promote,
+            build=build,
+            strict=strict,
+            dry_run=dry_run,
+            source=source,
+            revision=revision,
+            note=note,
+            force=force,
+        )
         await notify(on_progress, outcomes)
         for outcome in outcomes:
             if outcome.status == "valid":
@@ -91,6 +120,23 @@ class AsyncSkills(AsyncResource):
     async def promote(self, skill: str, version: str | int = "latest") -> Skill:
         """Make a version the default: a release, or a rollback."""
         return await self._http.post(Skill, await self._path(skill), {"default_version": version})
+
+    async def label(self, skill: str, label: str, version: str | int = "latest") -> Skill:
+        """Put a label, such as `prod`, on a version, or move it there."""
+        return await self._http.request(Skill, "PUT", await self._path(skill, "labels", label), {"version": version})
+
+    async def delete_label(self, skill: str, label: str) -> DeletedLabel:
+        return await self._http.delete(DeletedLabel, await self._path(skill, "labels", label))
+
+    async def history(self, skill: str) -> AsyncIterator[HistoryEntry]:
+        """Who uploaded, promoted, labelled or deleted what, newest first. A deleted skill is found by its id."""
+        async for entry in self._http.pages(HistoryEntry, await self._path(skill, "history")):
+            yield entry
+
+    async def usage(self, skill: str) -> AsyncIterator[VersionUsage]:
+        """The counts of each version, newest first."""
+        async for counts in self._http.pages(VersionUsage, await self._path(skill, "usage")):
+            yield counts
 
     async def build(
         self,

@@ -8,14 +8,25 @@ from skillyard.client.errors import PublishFailed
 from skillyard.client.sync.publishing import Publisher
 from skillyard.client.sync.transport import Resource, notify
 from skillyard.client.types.base import Deleted
-from skillyard.client.types.skills import Build, DeletedVersion, Diff, Outcome, Skill, SkillFile, Version
+from skillyard.client.types.skills import (
+    Build,
+    DeletedLabel,
+    DeletedVersion,
+    Diff,
+    HistoryEntry,
+    Outcome,
+    Skill,
+    SkillFile,
+    Version,
+    VersionUsage,
+)
 from skillyard.client.types.syncing import Synced
 from skillyard.client.wire import given, listed, route
 from skillyard.errors import NotFound
 
 
 class Skills(Resource):
-    """`skill` is a name or an id. `version` is a number, `latest` or `default`."""
+    """`skill` is a name or an id. `version` is a number, a label, a `sha256:` digest, `latest` or `default`."""
 
     def publish(
         self,
@@ -25,17 +36,35 @@ class Skills(Resource):
         build: bool = False,
         strict: bool = False,
         dry_run: bool = False,
+        source: str | None = None,
+        revision: str | None = None,
+        note: str | None = None,
+        force: bool = False,
         on_progress: Callable[[Sequence[Outcome]], object] | None = None,
     ) -> Sequence[Outcome]:
         """Create or version every skill under a folder, by its name. Unchanged skills are left alone.
 
         A bad skill does not stop the others: `PublishFailed` is raised at the end. `on_progress` gets all of the
         outcomes once they have been checked, and again after each skill.
+
+        `source`, `revision` and `note` come from git unless they are given; an empty one sends none. A skill that has
+        another source fails, unless `force` takes it over.
         """
         from skillyard.client.packages import check_skills
 
         outcomes = operator.call(check_skills, Path(path), strict=strict)
-        publisher = Publisher(self._http, Path(path), promote=promote, build=build, strict=strict, dry_run=dry_run)
+        publisher = Publisher(
+            self._http,
+            Path(path),
+            promote=promote,
+            build=build,
+            strict=strict,
+            dry_run=dry_run,
+            source=source,
+            revision=revision,
+            note=note,
+            force=force,
+        )
         notify(on_progress, outcomes)
         for outcome in outcomes:
             if outcome.status == "valid":
@@ -90,6 +119,23 @@ class Skills(Resource):
     def promote(self, skill: str, version: str | int = "latest") -> Skill:
         """Make a version the default: a release, or a rollback."""
         return self._http.post(Skill, self._path(skill), {"default_version": version})
+
+    def label(self, skill: str, label: str, version: str | int = "latest") -> Skill:
+        """Put a label, such as `prod`, on a version, or move it there."""
+        return self._http.request(Skill, "PUT", self._path(skill, "labels", label), {"version": version})
+
+    def delete_label(self, skill: str, label: str) -> DeletedLabel:
+        return self._http.delete(DeletedLabel, self._path(skill, "labels", label))
+
+    def history(self, skill: str) -> Iterator[HistoryEntry]:
+        """Who uploaded, promoted, labelled or deleted what, newest first. A deleted skill is found by its id."""
+        for entry in self._http.pages(HistoryEntry, self._path(skill, "history")):
+            yield entry
+
+    def usage(self, skill: str) -> Iterator[VersionUsage]:
+        """The counts of each version, newest first."""
+        for counts in self._http.pages(VersionUsage, self._path(skill, "usage")):
+            yield counts
 
     def build(
         self,

@@ -13,7 +13,7 @@ class Dependencies(Record, kw_only=True):
 
 
 class Skill(Record, kw_only=True):
-    """All but the id, the time and the version numbers describe the default version."""
+    """All but the id, the time, the version numbers, the labels and the source describe the default version."""
 
     id: str
     created_at: int
@@ -22,6 +22,7 @@ class Skill(Record, kw_only=True):
     default_version: str
     latest_version: str
     labels: dict[str, str] = {}
+    source: str | None = None
     digest: str
     dependencies: Dependencies = field(default_factory=Dependencies)
     warnings: list[Notice] = []
@@ -41,12 +42,46 @@ class Version(Record, kw_only=True):
     digest: str
     bytes: int
     file_count: int
+    created_by: str | None = None
+    source: str | None = None
+    revision: str | None = None
+    note: str | None = None
     dependencies: Dependencies = field(default_factory=Dependencies)
     warnings: list[Notice] = []
 
 
 class DeletedVersion(Deleted, kw_only=True):
     version: str
+
+
+class DeletedLabel(Deleted, kw_only=True):
+    version: str
+
+
+class HistoryEntry(Record, kw_only=True):
+    """One change to a skill. `created_by` is a key's id."""
+
+    id: str
+    created_at: int
+    created_by: str | None
+    key_name: str | None
+    action: str
+    version: str | None
+    previous_version: str | None
+    label: str | None
+    source: str | None
+    revision: str | None
+    note: str | None
+
+
+class VersionUsage(Record, kw_only=True):
+    """`attached` and `opened` count runs."""
+
+    version: str
+    attached: int
+    opened: int
+    commands: int
+    failed_commands: int
 
 
 class SkillFile(Record, kw_only=True):
