@@ -68,7 +68,8 @@ def errors_page():
         if isinstance(kind, type) and issubclass(kind, errors.SkillyardError)
     }
     found = defaultdict(list)
-    for path in sorted((ROOT / "service").rglob("*.py")):
+    in_client = set((ROOT / "service/skillyard/client").rglob("*.py"))  # No server sends its own errors.
+    for path in sorted(set((ROOT / "service").rglob("*.py")) - in_client):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in kinds:
                 code = next((keyword.value for keyword in node.keywords if keyword.arg == "code"), None)
