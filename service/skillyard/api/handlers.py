@@ -4,6 +4,7 @@ Besides these parameters, a handler's decorator takes:
 
     needs=Permission.X     required: what the caller's key must allow
     runs_commands=True     an SDK's automatic retry of this request must not be carried out again
+    flushes_intent=True    it flushes the catalog before any effect that would outlast a crash of the machine
     own_retries=True       the operation deals with `Idempotency-Key` and retries itself
 
 Input that a handler does not declare, as a parameter or in `body=`, gets the warning `unknown_field` (`warnings.py`).

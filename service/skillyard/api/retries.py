@@ -80,7 +80,9 @@ class Retries(ASGIMiddleware):
         may_be_repeat = bool(key) or count != "0"
         while may_be_repeat and (in_progress := self._in_progress.get(id)):
             await in_progress.wait()
-        mark, earlier = await self._attempts.begin(request.auth.project, id, digest)
+        mark, earlier = await self._attempts.begin(
+            request.auth.project, id, digest, flush=not options.get("flushes_intent")
+        )
         if not may_be_repeat or earlier is None:
             return await self._carry_out(id, mark, request, send, next_app)
         if earlier != digest:

@@ -113,7 +113,7 @@ class Attempts:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
-    async def begin(self, project: str, id: str, request_digest: str) -> tuple[Mark, str | None]:
+    async def begin(self, project: str, id: str, request_digest: str, *, flush: bool) -> tuple[Mark, str | None]:
         """Record an attempt. Returns the mark for its result, and the request digest of an earlier one with this id."""
 
         def write(db: sa.Connection) -> str | None:
@@ -122,7 +122,7 @@ class Attempts:
                 return None
             return db.scalar(sa.select(attempts.c.request_digest).where(attempts.c.id == id)) or request_digest
 
-        return await self._catalog.write(lambda db: (mark_in(db, project), write(db)))
+        return await self._catalog.write(lambda db: (mark_in(db, project), write(db)), flush=flush)
 
     async def forget(self, id: str) -> None:
         await self._catalog.execute(sa.delete(attempts).where(attempts.c.id == id))

@@ -65,6 +65,7 @@ class ExecRequest(Struct, kw_only=True):
     status_code=200,
     needs=Permission.RUN,
     runs_commands=True,
+    flushes_intent=True,
     replies=EVENT_STREAM,
 )
 async def exec_commands(
