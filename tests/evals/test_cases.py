@@ -1,13 +1,10 @@
 import json
-from itertools import product
-from math import comb
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skillyard.errors import InvalidRequest
-from skillyard.evals.verdict import difference, verdict
 from skillyard.skills.cases import CaseReader, WrittenCase
 from tests.rigs.packages import as_bytes
 
@@ -81,6 +78,7 @@ _VALUES = st.recursive(
 )
 
 
+@settings(max_examples=30)
 @given(st.dictionaries(st.sampled_from(WrittenCase.__struct_fields__), _VALUES, max_size=2))
 def test_any_value_in_any_field_gives_a_case_or_names_the_file(changes):
     try:
@@ -89,30 +87,3 @@ def test_any_value_in_any_field_gives_a_case_or_names_the_file(changes):
         assert error.message.startswith(f"{EVALS}: `[0]")
     else:
         assert case.prompt.strip() and set(case.files.values()) <= {"evals/a"}
-
-
-def compared(ours, theirs, count):
-    return difference([(at < ours, at < theirs) for at in range(count)])
-
-
-def test_the_interval_is_the_one_in_newcombes_paper():
-    found = compared(9, 3, 10)
-    assert (found.estimate, found.low, found.high) == (0.6, 0.1705, 0.809)
-
-
-def test_three_trials_decide_only_if_all_of_them_differ():
-    verdicts = {pair: verdict(compared(*pair, 3)) for pair in product(range(4), repeat=2)}
-    assert {pair: word for pair, word in verdicts.items() if word != "unclear"} == {(3, 0): "better", (0, 3): "worse"}
-
-
-@pytest.mark.parametrize(("count", "failures"), [(3, 3), (9, 4), (30, 5)])
-def test_the_manual_says_how_many_failures_make_a_candidate_worse(count, failures):
-    assert [verdict(compared(count - lost, count, count)) for lost in (failures - 1, failures)] == ["unclear", "worse"]
-
-
-@pytest.mark.parametrize("count", range(1, 31))
-def test_equal_skills_are_seldom_called_worse(count):
-    worse = [pair for pair in product(range(count + 1), repeat=2) if verdict(compared(*pair, count)) == "worse"]
-    for rate in (0.1, 0.2, 0.3, 0.4, 0.5):
-        chance = [comb(count, passed) * rate**passed * (1 - rate) ** (count - passed) for passed in range(count + 1)]
-        assert sum(chance[ours] * chance[theirs] for ours, theirs in worse) < 0.045

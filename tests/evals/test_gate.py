@@ -12,16 +12,17 @@ pytestmark = pytest.mark.slow
 
 def test_a_planted_bug_is_found_by_a_check_and_never_reaches_production(api, model_server):
     model = model_server.script(agent).name
+    cases = [SUM, {"prompt": "Hello.", "should_trigger": False}]
     publish_adder(api)
     api.http.put("/skills/adder/labels/prod", json={"version": "1"}).raise_for_status()
-    publish_adder(api, BUGGY)
+    publish_adder(api, BUGGY, cases)
 
     refused = api.cli("skills", "promote", "adder", "--if-not-worse", "--model", model, check=False)
     assert refused.returncode == 1 and "Version 2 was not released. The candidate is worse" in refused.stderr
-    assert "check: grep -x 42 total.txt" in refused.stderr and "6 of 6 trials done" in refused.stderr
+    assert "check: grep -x 42 total.txt" in refused.stderr and "12 of 12 trials done" in refused.stderr
     found = api.get(f"/skills/adder/evals/{api.get('/skills/adder/evals')['first_id']}")
-    assert (found["verdict"], found["candidate"]["pass_rate"], found["baseline"]["pass_rate"]) == ("worse", 0, 1)
-    assert found["difference"]["high"] < 0 and found["candidate"]["opened_rate"] == 1
+    assert (found["verdict"], found["candidate"]["pass_rate"], found["baseline"]["pass_rate"]) == ("worse", 0.5, 1)
+    assert found["difference"]["high"] < 0 and found["candidate"]["opened_rate"] == 0.5
     assert not any(grade["model_labelled"] for trial in trials_of(found) for grade in trial["grades"])
 
     assert api.get("/skills/adder")["default_version"] == "1"

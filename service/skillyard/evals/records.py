@@ -108,7 +108,7 @@ class Difference(Struct, frozen=True, kw_only=True):
     low: float
     high: float
     confidence: float
-    method: Literal["newcombe"] = "newcombe"
+    method: Literal["miettinen_nurminen"] = "miettinen_nurminen"
     pairs: int
 
 

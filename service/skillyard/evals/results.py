@@ -1,6 +1,6 @@
 """The Evaluation object. It is never stored: it is computed from the evaluation's trials."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
 from statistics import fmean
@@ -9,21 +9,14 @@ from msgspec.structs import replace
 
 from skillyard.evals.records import CaseResult, Evaluation, Grade, Progress, Side, SideName, Trial
 from skillyard.evals.state import Plan, StoredEvaluation, StoredTrial, TrialState
-from skillyard.evals.verdict import difference, explain, verdict
+from skillyard.evals.verdict import Tally, difference, explain, verdict
 from skillyard.skills.cases import Case
 
 
 def summary(stored: StoredEvaluation, states: Sequence[TrialState]) -> Evaluation:
     plan = stored.plan
-    passed = {(one.case, one.number, one.side): one.status == "passed" for one in states if one.graded}
-    # A trial counts only with its partner, or errors on one side would leave the sides with different cases.
-    pairs = [
-        (outcome, passed[case, number, "baseline"])
-        for (case, number, side), outcome in passed.items()
-        if side == "candidate" and (case, number, "baseline") in passed
-    ]
     completed = stored.status == "completed"
-    found = difference(pairs) if completed else None
+    found = difference(_tallies(states)) if completed else None
     return Evaluation(
         id=stored.id,
         created_at=stored.created_at,
@@ -64,6 +57,16 @@ def in_full(stored: StoredEvaluation, cases: Sequence[Case], trials: Sequence[St
         side = result.candidate if one.state.side == "candidate" else result.baseline
         side.append(_trial(cases[one.state.case], one))
     return replace(summary(stored, [one.state for one in trials]), cases=results)
+
+
+def _tallies(states: Sequence[TrialState]) -> list[Tally]:
+    """A trial counts only with its partner, or errors on one side would leave the sides with different cases."""
+    passed = {(one.case, one.number, one.side): one.status == "passed" for one in states if one.graded}
+    pairs: defaultdict[int, list[tuple[bool, bool]]] = defaultdict(list)
+    for (case, number, side), outcome in passed.items():
+        if side == "candidate" and (case, number, "baseline") in passed:
+            pairs[case].append((outcome, passed[case, number, "baseline"]))
+    return [Tally(len(own), *map(sum, zip(*own, strict=True))) for own in pairs.values()]
 
 
 def _side(plan: Plan, name: SideName, states: Sequence[TrialState]) -> Side:
