@@ -7,7 +7,7 @@ joins the end of the common one as that work finishes. So busy projects take tur
 import asyncio
 import threading
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
@@ -20,10 +20,26 @@ T = TypeVar("T")
 
 _project: ContextVar[str | None] = ContextVar("project", default=None)
 
+# Work on fewer items takes a few milliseconds.
+_MANY_ITEMS = 250
+
 
 def work_for(project: str) -> None:
     """Counts what this task does from now on as the project's, and also what the tasks that it starts do."""
     _project.set(project)
+
+
+async def compute(items: int, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Calls `work`, in a thread if it goes through so many `items` that it would hold up the event loop."""
+    return await asyncio.to_thread(work, *args, **kwargs) if items > _MANY_ITEMS else work(*args, **kwargs)
+
+
+async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
+    """The items, with a pause for other tasks now and then. It is for a long loop that cannot run in a thread."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if count % _MANY_ITEMS == 0:
+            await asyncio.sleep(0)
 
 
 class FairSemaphore:

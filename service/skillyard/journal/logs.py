@@ -16,7 +16,13 @@ from skillyard.storage.prepared import Prepared
 _IN_LOG = (table.c.project == sa.bindparam("in_project")) & (table.c.log == sa.bindparam("in_log"))
 _LAST = Prepared(sa.select(table.c.position, table.c.id).where(_IN_LOG).order_by(table.c.position.desc()).limit(1))
 _POSITION = sa.select(table.c.position).where(_IN_LOG, table.c.id == sa.bindparam("event"))
+_BETWEEN = (
+    sa.select(table)
+    .where(_IN_LOG, table.c.position.between(sa.bindparam("low"), sa.bindparam("high")))
+    .order_by(table.c.position)
+)
 _INSERT = Prepared(sa.insert(table))
+_BATCH = 32
 
 
 def append(db: sa.Connection, project: str, log: str, events: Sequence[Event]) -> None:
@@ -59,6 +65,26 @@ def read(
     if until is not None:
         query = query.where(table.c.time <= until)
     return [_event(row) for row in db.execute(query.limit(limit), _bind(project, log))]
+
+
+def position(db: sa.Connection, project: str, log: str, id: str) -> int:
+    """Counted from 1. It is 0 if the log has no such event."""
+    return db.scalar(_POSITION, _bind(project, log) | {"event": id}) or 0
+
+
+def at(db: sa.Connection, project: str, log: str, positions: range) -> Iterator[tuple[int, Event]]:
+    """The events at consecutive positions, rising or falling. They are read as they are asked for."""
+    for start in range(0, len(positions), _BATCH):
+        batch = positions[start : start + _BATCH]
+        rows = db.execute(_BETWEEN, _bind(project, log) | {"low": min(batch), "high": max(batch)}).all()
+        yield from ((row.position, _event(row)) for row in rows[:: positions.step])
+
+
+def positions_with(db: sa.Connection, project: str, log: str, content: bytes) -> Sequence[int]:
+    """Of the events whose bodies contain these bytes."""
+    find = sa.func.instr if db.dialect.name == "sqlite" else sa.func.pg_catalog.position
+    query = sa.select(table.c.position).where(_IN_LOG, find(table.c.body, sa.literal(content, sa.LargeBinary)) > 0)
+    return db.scalars(query, _bind(project, log)).all()
 
 
 def outline(db: sa.Connection, project: str, log: str, *, bodies_of: str) -> list[Event]:

@@ -1,23 +1,26 @@
 """Conversations: sessions that never branch, to which callers add items of their own."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Literal
 
 import sqlalchemy as sa
+from cachetools import LRUCache
 from msgspec import Struct
 
 from skillyard.errors import NotFound
+from skillyard.fairness import compute
 from skillyard.ids import new_id
 from skillyard.journal.events import seal
-from skillyard.paging import Page, PageRequest
+from skillyard.paging import Page, PageRequest, unknown_cursor
 from skillyard.projects.callers import Caller
 from skillyard.runs.dependencies import Dependencies
 from skillyard.runs.prepare.attachments import Attachments
 from skillyard.runs.prepare.inputs import InputReader, agent_of
 from skillyard.runs.wire.request import InputItem
-from skillyard.runs.wire.response import output_of
 from skillyard.sessions import events, queries
-from skillyard.sessions.events import Body, Fact
+from skillyard.sessions.conversation_items import ConversationItems, Placed
+from skillyard.sessions.events import Fact
 from skillyard.sessions.items import Item
 from skillyard.sessions.records import CONVERSATION, Session
 
@@ -37,6 +40,8 @@ class Conversations:
     def __init__(self, deps: Dependencies) -> None:
         self._deps = deps
         self._catalog = deps.storage.catalog
+        self._cursors: LRUCache[tuple[str, str | None], int] = LRUCache(1000)
+        """Where in their logs the last items of recent pages are, so that the next pages need no search."""
 
     async def create(self, caller: Caller, items: Sequence[InputItem], metadata: dict[str, str]) -> Conversation:
         id, project, retention = new_id(CONVERSATION), caller.project, self._deps.sessions.retention_seconds
@@ -64,13 +69,28 @@ class Conversations:
         return Page.of([one.item for one in inputs], PageRequest(limit=len(inputs)))
 
     async def items(self, project: str, id: str, page: PageRequest) -> Page[Item]:
-        return Page.cut_from(_items(await self._history(project, id)), page)
+        likely = self._cursors.get((id, page.after))
+
+        def read(db: sa.Connection) -> list[Placed]:
+            items = ConversationItems(db, project, queries.conversation(db, project, id))
+            cursor = None
+            if page.after is not None and (cursor := items.find(page.after, likely)) is None:
+                raise unknown_cursor(page.after)
+            return list(islice(items.after(cursor, newest_first=page.order == "desc"), page.limit + 1))
+
+        found = await self._catalog.read(read)
+        if len(found) > page.limit:
+            position, last = found[-2]
+            self._cursors[id, last.id] = position
+        return Page.of([item for _, item in found], page)
 
     async def item(self, project: str, id: str, item_id: str) -> Item:
-        for item in _items(await self._history(project, id)):
-            if item.id == item_id:
-                return item
-        raise NotFound(f"The conversation has no item {item_id!r}.", code="item_not_found")
+        found = await self._catalog.read(
+            lambda db: ConversationItems(db, project, queries.conversation(db, project, id)).find(item_id)
+        )
+        if found is None:
+            raise NotFound(f"The conversation has no item {item_id!r}.", code="item_not_found")
+        return found[1]
 
     async def _history(self, project: str, id: str) -> list[Fact]:
         return await self._catalog.read(
@@ -79,7 +99,8 @@ class Conversations:
 
     async def _read(self, project: str, items: Sequence[InputItem], past: list[Fact]) -> list[events.Input]:
         attachments = Attachments(project, self._deps.files, self._deps.storage, has_container=True)
-        return await InputReader(project, self._deps.sessions, attachments, past).read_for_later(items)
+        reader = await compute(len(past), InputReader, project, self._deps.sessions, attachments, past)
+        return await reader.read_for_later(items)
 
 
 def _append(db: sa.Connection, project: str, id: str, inputs: Sequence[events.Input]) -> Session:
@@ -91,17 +112,3 @@ def _append(db: sa.Connection, project: str, id: str, inputs: Sequence[events.In
     queries.append(db, project, id, sealed, inputs)
     queries.touch(db, id, head)
     return session
-
-
-def _items(history: Sequence[Fact]) -> list[Item]:
-    items: list[Item] = []
-    outputs: list[Body] = []
-    for fact in history:
-        if isinstance(fact.body, events.Input | events.ResponseStarted):
-            items += output_of(outputs)
-            outputs = []
-        if isinstance(fact.body, events.Input):
-            items.append(fact.body.item)
-        elif fact.body is not None:
-            outputs.append(fact.body)
-    return items + output_of(outputs)
