@@ -19,7 +19,7 @@ _TOMBSTONE = Raw(b"null")
 canonical_json = msgspec.json.Encoder(order="sorted").encode
 
 
-class Event(Struct, frozen=True, kw_only=True):
+class Event(Struct, frozen=True, gc=False, kw_only=True):
     """Encoded as JSON, this is a line of `events.jsonl`. Its `id` is its hash."""
 
     v: int

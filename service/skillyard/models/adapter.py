@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from msgspec.structs import replace
 
 from skillyard.errors import InvalidRequest, SkillyardError, UpstreamFailed
+from skillyard.fairness import compute
 from skillyard.models import discovery, fitting, tokens
 from skillyard.models.connection import UNEXPECTED_JSON, Connection
 from skillyard.models.model import ImageLimits
@@ -133,7 +134,9 @@ class Adapter:
         first_protocols_error: SkillyardError | None = None
         while True:
             profile = self._profile_with(applied)
-            sent, warnings = fitting.fit(prompt, profile, self.route.max_output_tokens)
+            sent, warnings = await compute(
+                len(prompt.messages), fitting.fit, prompt, profile, self.route.max_output_tokens
+            )
             try:
                 reply = await self._attempt(sent, profile, relay)
                 break
@@ -220,7 +223,8 @@ class Adapter:
             issuer = self._issuer(profile) if profile.takes_seals else None
             self._target = Target(model=self.upstream_model, issuer=issuer, stream=profile.stream, profile=profile)
         write, make_reader = _PROTOCOLS[profile.api]
-        body, reader = self.route.extra_body | write(prompt, self._target), make_reader(partial)
+        body = self.route.extra_body | await compute(len(prompt.messages), write, prompt, self._target)
+        reader = make_reader(partial)
         try:
             async with contextlib.aclosing(self.connection.exchange(profile.api, body, reader)) as progress:
                 async for _ in progress:

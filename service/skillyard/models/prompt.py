@@ -14,7 +14,7 @@ class Sealed(Struct, frozen=True):
     data: str
 
 
-class Part(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+class Part(Struct, frozen=True, gc=False, omit_defaults=True, tag_field="type"):
     pass
 
 
@@ -63,7 +63,7 @@ Content = Text | Image | Document | Reasoning | ToolCall | ToolResult
 Role = Literal["system", "user", "assistant", "tool"]
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, gc=False):
     """Neighbours may share a role: adapters join them as their protocol requires.
 
     `system` holds Text; `user` Text, Image and Document; `assistant` Text, Reasoning and ToolCall; `tool` ToolResult.

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from skillyard.errors import Conflict, InvalidRequest, SkillyardError
+from skillyard.fairness import compute
 from skillyard.ids import new_id
 from skillyard.models import tokens
 from skillyard.projects.callers import Caller
@@ -98,7 +99,8 @@ class Runs:
         )
 
     async def count_tokens(self, caller: Caller, request: ResponseRequest) -> InputTokens:
-        return InputTokens(input_tokens=tokens.estimate(await Preparation(self._runners, caller, request).preview()))
+        prompt = await Preparation(self._runners, caller, request).preview()
+        return InputTokens(input_tokens=await compute(len(prompt.messages), tokens.estimate, prompt))
 
     async def cancel(self, project: str, id: str) -> Response:
         if not (await self.stored.get(project, id)).background:

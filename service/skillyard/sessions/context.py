@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 
 import msgspec
 
+from skillyard.fairness import compute
 from skillyard.models import prompt, tokens
 from skillyard.sessions.events import Configured
 from skillyard.sessions.items import (
@@ -45,7 +46,7 @@ class Context:
 
     def __init__(self) -> None:
         self.items: list[PlainItem] = []
-        self._cached = _Converted(self.items)
+        self._cached = self._latest = _Converted(self.items)
         self.configured = Configured()
 
     def add_note(self, topic: str, text: str) -> None:
@@ -87,13 +88,20 @@ class Context:
         """In estimated tokens."""
         return self._convert().size
 
+    async def convert(self) -> None:
+        """Does the work of the next `messages` or `size` now, where it does not hold up the event loop."""
+        converted = self._cached.count if self._cached.items is self.items else 0
+        await compute(len(self.items) - converted, self._convert)
+
     def _convert(self) -> _Converted:
         """Caches the messages up to a point where every call has its result, since later items cannot change those."""
+        if self._latest.items is self.items and self._latest.count == len(self.items):
+            return self._latest
         cached = self._cached if self._cached.items is self.items else _Converted(self.items)
         rest = self.items[cached.count :]
         added = messages_of(paired(rest))
         size = cached.size + sum(map(tokens.estimate_message, added))
-        whole = _Converted(self.items, len(self.items), cached.messages + added, size)
+        whole = self._latest = _Converted(cached.items, cached.count + len(rest), cached.messages + added, size)
         if rest and not by_model(rest[-1]) and not _unanswered(rest):
             self._cached = whole
         return whole

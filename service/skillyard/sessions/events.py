@@ -24,7 +24,7 @@ Reason = Literal["max_output_tokens", "max_messages", "content_filter"]
 Trigger = Literal["threshold", "window", "overflow", "request"]
 
 
-class Body(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Body(Struct, frozen=True, gc=False, kw_only=True, omit_defaults=True):
     """`blobs` and `trees` list every digest that the event keeps alive, and that an archive must therefore hold."""
 
     kind: ClassVar[str]
@@ -33,7 +33,7 @@ class Body(Struct, frozen=True, kw_only=True, omit_defaults=True):
     trees: list[str] = []
 
 
-class Fact(Struct, frozen=True):
+class Fact(Struct, frozen=True, gc=False):
     """An event with its body decoded. The body is None once it has been erased."""
 
     id: str

@@ -15,7 +15,9 @@ from skillyard.sessions.client_tools import ClientTools
 Status = Literal["in_progress", "completed", "incomplete"]
 
 
-class InputText(Struct, frozen=True, tag="input_text"):
+# A history can hold so many texts and items that the garbage collector would stop every thread to go through them.
+# They form no cycles, so they are `gc=False`, as are the events and prompts that are made of them.
+class InputText(Struct, frozen=True, gc=False, tag="input_text"):
     text: str
 
 
@@ -63,7 +65,7 @@ class FilePath(Struct, frozen=True, kw_only=True, tag="file_path"):
 Annotation = FileCitation | UrlCitation | StoredFileCitation | FilePath
 
 
-class OutputText(Struct, frozen=True, tag="output_text"):
+class OutputText(Struct, frozen=True, gc=False, tag="output_text"):
     text: str
     annotations: list[Annotation] = []
     logprobs: list[dict[str, Any]] = []
@@ -93,7 +95,7 @@ class AgentName(Struct, frozen=True):
     agent_name: str
 
 
-class BaseItem(Struct, frozen=True, kw_only=True):
+class BaseItem(Struct, frozen=True, gc=False, kw_only=True):
     """`agent` is set only in runs that have subagents switched on."""
 
     id: str = ""

@@ -131,6 +131,7 @@ class Rows(Struct, frozen=True, kw_only=True):
     """`truncated`: more rows matched than `max_rows` or the limit on bytes let through."""
 
     columns: list[str]
-    rows: list[list[str | int | float | Binary | None]]
+    # Unlike lists, a million tuples are left alone by the garbage collector.
+    rows: list[tuple[str | int | float | Binary | None, ...]]
     truncated: bool
     warnings: Annotated[list[Notice], Meta(description="Cautions about the columns that the statement read.")] = []

@@ -1,6 +1,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated, Literal, TypeVar, cast, get_args
 
 from litestar import Router, delete, get, post
@@ -125,7 +126,9 @@ async def _attempt(request: Request) -> Attempt:
             f"An Idempotency-Key has at most {MAX_KEY_LENGTH} characters.", code="invalid_idempotency_key"
         )
     retry = request.headers.get("x-stainless-retry-count", "0") != "0"
-    return Attempt.of(request.auth, await request.body(), key, retry)
+    body = await request.body()
+    make = partial(Attempt.of, request.auth, body, key, retry)
+    return await asyncio.to_thread(make) if len(body) > _LARGE_BODY else make()
 
 
 async def _while_connected(request: Request, work: Awaitable[T]) -> T:

@@ -148,6 +148,7 @@ class Agent:
         for tool in self._tools.hosted:
             await tool.before_step(self._me)
         call = self._model_call(choice)
+        await self._me.context.convert()
         await self._compactor.make_room()
         # Half of a streamed answer stays in the output, where it would spoil the JSON of a second one.
         streams_json = self._run.output.feed and self._me.context.configured.options.output_format

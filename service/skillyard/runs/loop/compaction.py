@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from skillyard.errors import InvalidRequest
+from skillyard.fairness import compute
 from skillyard.ids import new_id
 from skillyard.models import prompt, tokens
 from skillyard.models.model import ContextOverflow
@@ -105,8 +106,8 @@ class Compactor:
         agent, history = self._agent, self._agent.run.history
         for tool in self._tools.hosted:
             await tool.before_compaction(agent)
-        budget, summary_size = self._budget(trigger)
-        plan = plan_compaction(agent.context, budget)
+        budget, summary_size = await compute(len(agent.context.items), self._budget, trigger)
+        plan = await compute(len(agent.context.items), plan_compaction, agent.context, budget)
         instructions = agent.run.request.compaction.instructions or INSTRUCTIONS
         summary = Summary(
             format=FORMAT,
@@ -175,7 +176,7 @@ class Compactor:
 
     async def _summarize(self, instructions: str, end: int, size: int) -> str:
         """A transcript that is over the window is read in pieces, each with the summary of those before it."""
-        transcript = self._agent.context.transcript()[:end]
+        transcript = (await compute(len(self._agent.context.items), self._agent.context.transcript))[:end]
         if self._window and tokens.estimate_text(transcript) * self._scale > _MAX_WINDOWS * self._window:
             raise InvalidRequest(
                 f"The input is over {_MAX_WINDOWS} times the model's window of about {self._window} tokens, too much "

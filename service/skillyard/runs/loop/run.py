@@ -8,6 +8,7 @@ from functools import cached_property
 from msgspec import UNSET
 
 from skillyard.errors import RateLimited, Unavailable
+from skillyard.fairness import in_turns
 from skillyard.models.model import Model
 from skillyard.models.reply import Stop
 from skillyard.models.routing import Models
@@ -83,11 +84,11 @@ class Run:
         if self._streams_events and self.output.feed:
             self.output.feed.emit("skillyard:event", event=event)
 
-    def stream_events(self, *, past: bool) -> None:
+    async def stream_events(self, *, past: bool) -> None:
         """Send each event on the stream from now on, if the request asks for that. With `past`, those so far too."""
         self._streams_events = "events" in self.request.include
         if self._streams_events and past and self.output.feed:
-            for event in self.recorder.events:
+            async for event in in_turns(self.recorder.events):
                 self.output.feed.emit("skillyard:event", event=event)
 
     def warn(self, warning: Notice) -> None:

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import UNSET
 
 from skillyard.errors import SkillyardError
+from skillyard.fairness import compute
 from skillyard.ids import new_id
 from skillyard.models import prompt
 from skillyard.models.reply import CallStarted, Delta, Listener, ReasoningDelta, Reply, TextDelta, Usage
@@ -49,7 +50,7 @@ async def ask(
     try:
         reply = await agent.model.reply(asked, listen)
         if verify:
-            verify(asked, reply.usage)
+            await compute(len(asked.messages), verify, asked, reply.usage)
     except SkillyardError as error:
         agent.record(events.ModelFailed(error=failure_of(error), duration_ms=_since(began)))
         raise

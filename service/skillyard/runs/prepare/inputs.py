@@ -6,6 +6,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from skillyard.errors import InvalidRequest, NotFound
+from skillyard.fairness import in_turns
 from skillyard.ids import new_id
 from skillyard.paging import PageRequest
 from skillyard.runs.prepare.attachments import Attachments, without_bytes
@@ -88,10 +89,10 @@ class InputReader:
 
     async def read(self, given: str | Sequence[InputItem]) -> list[events.Input]:
         listed = [user_message(given)] if isinstance(given, str) else given
-        items = [await self._item(item) for item in listed]
-        last_turn = max((at for at, item in enumerate(items) if _is_from_model(item)), default=-1)
+        items = [await self._item(item) async for item in in_turns(listed)]
+        last_turn = next((at for at in reversed(range(len(items))) if _is_from_model(items[at])), -1)
         inputs = []
-        for at, item in enumerate(items):
+        async for at, item in in_turns(enumerate(items)):
             if _is_from_model(item):
                 self.attachments.next_turn()
             inputs.append(await self._input(item, old=at < last_turn))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from skillyard.errors import InvalidRequest
+from skillyard.fairness import compute, in_turns
 from skillyard.ids import new_id
 from skillyard.models.prompt import Prompt
 from skillyard.notices import Notice
@@ -46,25 +47,25 @@ class Preparation:
         project = self._caller.project
         parent = await find_parent(self._catalog, project, self._request, to_write=False)
         runner = await self._runner(RunLease(id=new_id("resp"), project=project, epoch=0, background=False), parent)
-        trial = validate(runner, await self._read_input(runner, self._reader(runner)))
+        trial = await validate(runner, await self._read_input(runner, await self._reader(runner)))
         if not trial.agents[ROOT].note(CATALOGUE) and (catalogue := await self._catalogue(runner.container.wanted)):
             trial.agents[ROOT].add_note(CATALOGUE, catalogue)
-        return trial.prompt()
+        return await compute(len(trial.agents[ROOT].items), trial.prompt)
 
     async def open(self, lease: RunLease, *, keyed: bool) -> Runner:
         parent = await find_parent(self._catalog, lease.project, self._request, to_write=True)
         runner = await self._runner(lease, parent, keyed=keyed)
-        run, reader = runner.run, self._reader(runner)
+        run, reader = runner.run, await self._reader(runner)
         shown = await reader.deliver_pending_files()
         inputs = await self._read_input(runner, reader)
-        named = validate(runner, inputs).container_id
+        named = (await validate(runner, inputs)).container_id
         earlier = parent.workspace(named) if named else None
         if not named:
-            _warn_of_new_container(runner, inputs)
+            await compute(len(inputs), _warn_of_new_container, runner, inputs)
         try:
             async with self._deps.storage.blobs.pinned(run.project) as pins:
                 provisioned = await runner.container.provision(earlier, reader.attachments.for_container, pins)
-                record_initial_events(run, shown, inputs, provisioned)
+                await compute(len(run.past) + len(inputs), record_initial_events, run, shown, inputs, provisioned)
                 await runner.open()
                 await self._begin(run, parent)
         except BaseException as error:
@@ -85,10 +86,10 @@ class Preparation:
         runner.select_tools()
         return runner
 
-    def _reader(self, runner: Runner) -> InputReader:
+    async def _reader(self, runner: Runner) -> InputReader:
         deps, project = self._deps, self._caller.project
         attachments = Attachments(project, deps.files, deps.storage, has_container=runner.container.wanted is not None)
-        return InputReader(project, deps.sessions, attachments, runner.run.past)
+        return await compute(len(runner.run.past), InputReader, project, deps.sessions, attachments, runner.run.past)
 
     async def _read_input(self, runner: Runner, reader: InputReader) -> list[events.Input]:
         """The inputs to log. Those that the client's own log holds go straight into the history."""
@@ -101,10 +102,10 @@ class Preparation:
                 code="invalid_value",
                 param="parent_event.items",
             )
-        for replayed in inputs[:known]:
+        async for replayed in in_turns(inputs[:known]):
             run.history.add(agent_of(replayed.item), replayed.item, replayed.seen)
         # The request is validated with the tools that its input loads, before that input is recorded.
-        for one in inputs[known:]:
+        async for one in in_turns(inputs[known:]):
             run.history.load_tools(one.item)
         if run.history.loaded_tools:
             runner.select_tools()
@@ -127,7 +128,7 @@ class Preparation:
         if session_id:
             run.retain_session(session_id, retention)
         run.output.begin(run.response())
-        run.stream_events(past=True)
+        await run.stream_events(past=True)
         if session_id:
             stored = StoredResponse(
                 id=run.id,

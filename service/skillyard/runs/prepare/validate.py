@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from skillyard.errors import InvalidRequest
+from skillyard.fairness import compute
+from skillyard.runs.loop.agent import Agent
 from skillyard.runs.loop.tool import HostedTool, Tool
 from skillyard.runs.prepare.inputs import agent_of
 from skillyard.runs.prepare.runner import Runner
@@ -16,8 +18,13 @@ from skillyard.sessions.history import History
 from skillyard.sessions.items import FunctionCall, FunctionOutput, McpApprovalRequest, McpApprovalResponse, McpCall
 
 
-def validate(runner: Runner, inputs: Sequence[events.Input]) -> History:
-    run, agent, trial = runner.run, runner.root_agent(), History()
+async def validate(runner: Runner, inputs: Sequence[events.Input]) -> History:
+    items = len(runner.run.history.agents[ROOT].items) + len(inputs)
+    return await compute(items, _validate, runner, runner.root_agent(), inputs)
+
+
+def _validate(runner: Runner, agent: Agent, inputs: Sequence[events.Input]) -> History:
+    run, trial = runner.run, History()
     trial.instructions, trial.container_id = run.request.instructions, run.history.container_id
     context = trial.agents[ROOT]
     context.items, context.configured = list(run.history.agents[ROOT].items), agent.configured

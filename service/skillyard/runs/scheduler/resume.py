@@ -35,7 +35,7 @@ async def restore(runners: RunnerFactory, lease: RunLease) -> Runner | None:
     assert isinstance(started, events.ResponseStarted) and recorder.session_id
     runner = runners.make(request_of(started), recorder, resumed=interruption)
     runner.run.retain_session(recorder.session_id, retention)
-    runner.run.stream_events(past=False)
+    await runner.run.stream_events(past=False)
     recorded = dict(filter(None, map(events.output_of, recorder.bodies)))
     for index, item in interruption.ended_reasoning.items():
         if index not in recorded:

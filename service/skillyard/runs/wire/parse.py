@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from skillyard.errors import InvalidRequest
+from skillyard.runs.wire.part_limits import check_parts
 from skillyard.runs.wire.tool_options import SearchChoice, canonical_type
 
 T = TypeVar("T")
@@ -14,6 +15,7 @@ T = TypeVar("T")
 def read(body: bytes, kind: type[T]) -> T:
     """Decode a request whose `input` or `items` are in any of the forms that OpenAI's API takes."""
     try:
+        check_parts(body)
         fields = _without_nulls(msgspec.json.decode(body or b"{}"))
         if isinstance(fields, dict):
             for name in ("input", "items"):

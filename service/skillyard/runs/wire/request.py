@@ -10,6 +10,7 @@ from skillyard.errors import InvalidRequest
 from skillyard.models.prompt import Options, OutputFormat
 from skillyard.notices import no_effect
 from skillyard.runs.wire.mcp_options import McpTool
+from skillyard.runs.wire.part_limits import MAX_ITEMS
 from skillyard.runs.wire.tool_options import (
     AutoContainer,
     LocalEnvironment,
@@ -95,7 +96,7 @@ class ParentEvent(Strict, frozen=True, kw_only=True):
 
 class ResponseRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     model: str | None = None
-    input: str | Annotated[list[InputItem], Meta(max_length=50_000)] = []
+    input: str | Annotated[list[InputItem], Meta(max_length=MAX_ITEMS)] = []
     instructions: str | None = None
     tools: Annotated[list[RequestTool], Meta(max_length=512)] = []
     tool_choice: RequestChoice = "auto"
@@ -257,6 +258,6 @@ class CompactRequest(Struct, frozen=True, kw_only=True):
     """`instructions` say how to summarize."""
 
     model: str
-    input: str | Annotated[list[InputItem], Meta(max_length=50_000)] = []
+    input: str | Annotated[list[InputItem], Meta(max_length=MAX_ITEMS)] = []
     previous_response_id: str | None = None
     instructions: str | None = None

@@ -139,6 +139,8 @@ def render(id: str, session_id: str | None, bodies: Sequence[Body], status: Stat
     assert isinstance(started, events.ResponseStarted)
     response = _echo(id, session_id, started, status)
     usage = Usage()
+    # There may be 50,000 inputs, and they add nothing.
+    bodies = [body for body in bodies if type(body) is not events.Input]
     for body in bodies:
         if isinstance(body, events.ModelReplied):
             usage += body.usage
