@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from tests.bench import builds, containers, data, erasing, libraries, runs, storage
+from tests.bench import builds, changes, containers, data, erasing, event_loop, libraries, runs, storage
 from tests.bench.measuring import Bench
 from tests.bench.results import Result, table
 
@@ -21,11 +21,12 @@ ROWS = {
         *(containers.flat, containers.load),
         *(runs.steps, data.tables, data.amounts, data.download, data.proxy, containers.idle, data.registry),
         *(storage.database, storage.files, erasing.erase),
+        *(changes.unchanged, changes.fairness, event_loop.stalls),
         *(builds.build, builds.load_build, libraries.library),
     )
 }
 SIZED = ("capture", "flat", "load", "steps", "tables", "amounts", "download", "proxy", "registry", "erase")
-SIZED += ("database", "files")
+SIZED += ("database", "files", "unchanged")
 
 
 def measure(bench, name, tenfold):
