@@ -15,7 +15,7 @@ def upload(api, content=CONTENT):
 
 
 def link(api, digest, **fields):
-    return api.post(f"/artifacts/{digest}/links", fields)["url"]
+    return api.post(f"/artifacts/{digest}/links", fields or None)["url"]
 
 
 def fetch(url, method="GET", **headers):
@@ -64,7 +64,7 @@ def test_a_link_ends_with_its_time_or_its_artifact_and_is_recorded_nowhere(api):
     digest = box.put("report.txt", b"Figures.")["digest"]
     brief, lasting = link(api, digest, expires_in=1), link(api, digest, filename="a-private-name.txt")
     token = lasting.split("/")[-2]
-    assert code_of(lasting) is None
+    assert code_of(lasting) is code_of(link(api, digest)) is None
     assert code_of(lasting.replace(token, token[:30] + token[34:])) == "link_not_found"
     assert api.http.get("/files", headers={"authorization": f"Bearer {token}"}).status_code == 401
     assert eventually(lambda: code_of(brief)) == "link_expired"

@@ -30,7 +30,7 @@ def served(feed):
 
 
 def test_a_feed_serves_the_default_versions_as_the_specification_says(api):
-    feed = api.post("/feeds", {})
+    feed = api.post("/feeds")
     assert fetch(feed["url"] + INDEX).json() == {
         "$schema": "https://schemas.agentskills.io/discovery/0.2.0/schema.json",
         "skills": [],

@@ -23,10 +23,11 @@ async def describe_artifact(digest: FromPath[str], request: Request, services: W
 
 @post("/{digest:str}/links", operation_id="createArtifactLink", status_code=200, needs=Permission.READ)
 async def create_link(
-    digest: FromPath[str], data: JSONBody[LinkRequest], request: Request, services: Wired
+    digest: FromPath[str], request: Request, services: Wired, data: JSONBody[LinkRequest | None] = None
 ) -> ArtifactLink:
     """Make a URL that downloads a blob with no key, until it expires or the blob is gone."""
-    return await services.links.create(request.auth, digest, data, base_url(request, services.public_url))
+    wanted = data or LinkRequest()
+    return await services.links.create(request.auth, digest, wanted, base_url(request, services.public_url))
 
 
 async def _reply(digest: str, request: Request, storage: Storage) -> Stream:

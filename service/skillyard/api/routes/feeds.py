@@ -19,12 +19,13 @@ class CreateFeed(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 @post("/", operation_id="createFeed", status_code=200, needs=Permission.ADMIN)
-async def create_feed(data: JSONBody[CreateFeed], request: Request, services: Wired) -> CreatedFeed:
+async def create_feed(request: Request, services: Wired, data: JSONBody[CreateFeed | None] = None) -> CreatedFeed:
     """Make a URL from which coding agents install the project's skills.
 
     `<url>/.well-known/agent-skills/index.json` is an Agent Skills discovery index, and needs no key.
     """
-    return await services.feeds.create(request.auth.project, data.label, base_url(request, services.public_url))
+    label = data.label if data else None
+    return await services.feeds.create(request.auth.project, label, base_url(request, services.public_url))
 
 
 @get("/", operation_id="listFeeds", needs=Permission.READ_SKILLS)

@@ -72,10 +72,13 @@ async def delete_endpoint(
 
 @post(f"{_ONE}/rotate_secret", operation_id="rotateWebhookSecret", status_code=200, needs=Permission.ADMIN)
 async def rotate_secret(
-    webhook_endpoint_id: FromPath[str], data: JSONBody[RotateWebhookSecret], services: Wired, caller: Caller
+    webhook_endpoint_id: FromPath[str],
+    services: Wired,
+    caller: Caller,
+    data: JSONBody[RotateWebhookSecret | None] = None,
 ) -> WebhookEndpointWithSecret:
     """Give a webhook endpoint a new signing secret."""
-    keep_old = data.keep_old_secret_active_for_24_hours
+    keep_old = data is not None and data.keep_old_secret_active_for_24_hours
     return await services.webhooks.rotate_secret(caller.project, webhook_endpoint_id, keep_old=keep_old)
 
 
