@@ -22,7 +22,7 @@ def test_the_map_gives_sizes_columns_meanings_and_reasons():
         "- bad.csv (10 B), not imported: line 3 is too long",
         '- "q1 sales.csv" (52.3 KB)',
         "Tables in /mnt/data/workspace.db (SQLite). Query them instead of reading the files that they came from: "
-        'sqlite3 -header /mnt/data/workspace.db "SELECT ..."',
+        'query-tables "SELECT ..."',
         '- sales (1,200 rows, from "q1 sales.csv"): Orders',
         '  day TEXT (ISO date), "net €" REAL (No VAT)',
         "</workspace>",

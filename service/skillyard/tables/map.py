@@ -13,7 +13,7 @@ from skillyard_workers.guest.layout import DATA
 _FORMATS = {"date": "ISO date", "datetime": "ISO date and time", "boolean": "0 or 1", "json": "JSON"}
 _HOW_TO_QUERY = (
     f"Tables in {DATA}/{DATABASE} (SQLite). Query them instead of reading the files that they came from: "
-    f'sqlite3 -header {DATA}/{DATABASE} "SELECT ..."'
+    'query-tables "SELECT ..."'
 )
 # Levels of detail, tried in order: columns shown per table, and characters per description.
 _DETAIL = [(2000, 300), (2000, 80), (100, 0), (40, 0), (12, 0), (0, 0)]
