@@ -129,6 +129,11 @@ class Workspace:
         own = [await stored_copy(self._storage, self.project, one) for one in loaded.skills if not one.from_library]
         return await self._registry.libraries.search(self.project, await self.library(loaded), own, query, limit)
 
+    async def paths_in_skills(self, relative: str) -> list[str]:
+        """The full path of this file in each of the container's skills that has it."""
+        skills, find = (await self.loaded()).skills, self._storage.trees.find
+        return [f"{skill.path}/{relative}" for skill in skills if await find(self.project, skill.digest, relative)]
+
     async def _place_from_library(self, slugs: set[str]) -> None:
         loaded = await self.loaded()
         if (library := await self.library(loaded)) is None:

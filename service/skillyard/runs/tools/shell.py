@@ -22,6 +22,7 @@ from skillyard.runs.tools.shell_functions.base import Contents, Reader, ShellFun
 from skillyard.runs.tools.shell_functions.find_skills import FindSkills
 from skillyard.runs.tools.shell_functions.query import Query
 from skillyard.runs.tools.shell_functions.read_skill import ReadSkill, cut_skill_notes, with_room_for_skills
+from skillyard.runs.tools.shell_functions.skill_paths import skill_path_notes
 from skillyard.runs.tools.shell_functions.view import View, rendered_by, stale_images
 from skillyard.runs.tools.software import Software
 from skillyard.runs.wire.output import Slot
@@ -177,7 +178,8 @@ class HostedShell(ContainerTool):
         if isinstance(ran, InvalidRequest):
             return _failed(accepted, f"Not run: {ran.message}", items.Exit(2))
         rendered = await rendered_by(accepted.action, ran.output, workspace, self._reader)
-        return self._result(accepted, ran, rendered.images, rendered.notes)
+        notes = [*rendered.notes, *await skill_path_notes(accepted.action, ran.output, workspace)]
+        return self._result(accepted, ran, rendered.images, notes)
 
     def interrupted(self, invocation: Invocation) -> Result:
         assert isinstance(invocation.item, ShellCall)

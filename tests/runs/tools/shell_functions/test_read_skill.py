@@ -97,3 +97,18 @@ def test_skills_that_cannot_all_stay_are_cut_longest_first():
 
     assert short.output == rules(5) and "left out by compaction" in long.output
     assert size_of(plan.recent) <= 1000
+
+
+def test_a_model_that_uses_a_skills_relative_path_is_told_the_full_one(api, model_server):
+    turn = (
+        shell("python3 ./scripts/run.py --fast")
+        + shell("cat notes.md")
+        + shell("cat other.md")
+        + shell("ls notes.md 2>&-")
+    )
+    script = model_server.script(turn, "Done.")
+    respond(api, script, tools=with_skill(api, "Run scripts/run.py."))
+    program, text, unknown, silent = script.requests[1].results
+    assert program.endswith("Run this command instead: python3 /skills/report/scripts/run.py --fast]")
+    assert text.endswith("Run this command instead: cat /skills/report/notes.md]")
+    assert "/skills" not in unknown + silent
