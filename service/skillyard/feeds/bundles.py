@@ -1,23 +1,23 @@
 """A skill as a feed serves it: a bare SKILL.md if it has no other file, and otherwise a zip with its files at the root.
 
 Clients take a changed digest for a new version, so a version must give the same bytes on every replica and in every
-release. That is why the zip is not compressed: zlib's output differs between its builds.
+release. That is why the zip is not compressed: zlib's output differs between its builds. It has no links, since npm's
+`skills` refuses an archive with one.
 """
 
 import asyncio
 import stat
 import tempfile
 import zipfile
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import ExitStack
 from typing import IO
 
 from cachetools import LRUCache
 from msgspec import Struct
 
-from skillyard.errors import TooLarge
 from skillyard.feeds.index import Kind
-from skillyard.skills import paths
+from skillyard.skills.plain_files import MANIFEST, plain_files
 from skillyard.skills.records import SkillFile
 from skillyard.skills.references import ResolvedSkill
 from skillyard.skills.registry import Skills
@@ -26,7 +26,6 @@ from skillyard.storage.digests import Blob, Hasher
 from skillyard.storage.folder import disk_errors
 from skillyard.storage.storage import Storage
 
-_MANIFEST = "SKILL.md"
 _MADE_ON_UNIX = 3
 _CACHED = 50_000
 _PACKED_AT_ONCE = 8
@@ -52,33 +51,16 @@ class Bundles:
         if key not in self._described:
             async with self._packing:
                 if key not in self._described:  # Another request may have done it meanwhile.
-                    files = await self._files(project, skill)
+                    files = await plain_files(self._skills, project, skill)
                     self._described[key] = await asyncio.to_thread(self._describe, project, files)
         return self._described[key]
 
     async def stream(self, project: str, skill: ResolvedSkill) -> AsyncGenerator[bytes]:
         async with self._packing:
-            spool = await asyncio.to_thread(self._pack, project, await self._files(project, skill))
+            spool = await asyncio.to_thread(self._pack, project, await plain_files(self._skills, project, skill))
         with spool:
             while chunk := await asyncio.to_thread(spool.read, READ_BYTES):
                 yield chunk
-
-    async def _files(self, project: str, skill: ResolvedSkill) -> dict[str, SkillFile]:
-        stored = await self._skills.contents.files(project, skill.digest)
-        return await asyncio.to_thread(self._plain_files, stored, skill.manifest)
-
-    def _plain_files(self, stored: Mapping[str, SkillFile], manifest: str) -> dict[str, SkillFile]:
-        limits, files, size = self._skills.limits, {}, 0
-        for path, file in _with_links_followed(stored):
-            files[_MANIFEST if path == manifest else path] = file
-            size += file.bytes
-            if len(files) > limits.skill_max_files or size > limits.skill_max_unpacked_bytes:
-                raise TooLarge(
-                    "With copies in place of its links, it is over SKILLYARD_SKILL_MAX_FILES or "
-                    "SKILLYARD_SKILL_MAX_UNPACKED_BYTES.",
-                    code="too_large_for_feed",
-                )
-        return files
 
     def _describe(self, project: str, files: Mapping[str, SkillFile]) -> Bundle:
         hasher = Hasher()
@@ -86,7 +68,7 @@ class Bundles:
             while chunk := spool.read(READ_BYTES):
                 hasher.update(chunk)
         blob = hasher.result()
-        return Bundle("skill-md", _MANIFEST, blob) if len(files) == 1 else Bundle("archive", "skill.zip", blob)
+        return Bundle("skill-md", MANIFEST, blob) if len(files) == 1 else Bundle("archive", "skill.zip", blob)
 
     def _pack(self, project: str, files: Mapping[str, SkillFile]) -> IO[bytes]:
         def content(file: SkillFile) -> bytes:
@@ -96,7 +78,7 @@ class Bundles:
         with disk_errors(), ExitStack() as on_failure:
             spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(READ_BYTES, dir=str(self._storage.scratch)))
             if len(files) == 1:
-                spool.write(content(files[_MANIFEST]))
+                spool.write(content(files[MANIFEST]))
             else:
                 with zipfile.ZipFile(spool, "w") as archive:
                     for path, file in files.items():
@@ -104,20 +86,6 @@ class Bundles:
             spool.seek(0)
             on_failure.pop_all()
         return spool
-
-
-def _with_links_followed(stored: Mapping[str, SkillFile]) -> Iterator[tuple[str, SkillFile]]:
-    """npm's `skills` refuses an archive with a link. A link to a folder gives its files, but not its links."""
-    links = {path: file.target for path, file in stored.items() if file.target}
-    files = {path: file for path, file in stored.items() if not file.target}
-    yield from files.items()
-    for link in links:
-        target = paths.follow(link, links)
-        if target in files:
-            yield link, files[target]
-        else:
-            folder = f"{target}/" if target else ""
-            yield from ((f"{link}/{p.removeprefix(folder)}", file) for p, file in files.items() if p.startswith(folder))
 
 
 def _zip_entry(path: str, *, executable: bool) -> zipfile.ZipInfo:
