@@ -6,6 +6,7 @@ import re
 import httpx
 import pytest
 
+from tests.mcp import connecting as mcp
 from tests.rigs.containers import Box
 from tests.rigs.model_server import HOSTED_SHELL, shell
 from tests.rigs.packages import skill_zip
@@ -103,6 +104,8 @@ def test_no_route_answers_without_a_valid_key(owner, routes, ids, authorization)
     assert {route: send(owner, *route, ids, headers=headers).status_code for route in routes} == dict.fromkeys(
         routes, 401
     )
+    assert mcp.send(owner, "tools/list", headers=headers).status_code == 401
+    assert owner.http.post(f"{owner.url}/mcp", json={"method": "initialize"}, headers=headers).status_code == 401
 
 
 @pytest.mark.parametrize("scope", ["read", "publish", "run"])
@@ -110,6 +113,46 @@ def test_each_scope_opens_exactly_its_routes(server, routes, ids, scope):
     api = server.project(scopes=[scope])
     refused = {route for route in routes if send(api, *route, ids).status_code == 403}
     assert refused == {route for route in routes if not allowed(scope, *route)}
+
+
+@pytest.fixture(scope="module")
+def tools(owner):
+    """Each MCP tool, with arguments that are valid but for the container."""
+    listed = mcp.send(owner, "tools/list").json()["result"]["tools"]
+    arguments = {tool["name"]: dict.fromkeys(tool["inputSchema"].get("required", ()), "b.txt") for tool in listed}
+    assert len(arguments) >= 9
+    return arguments
+
+
+@pytest.mark.parametrize("scope", ["read", "publish", "run"])
+def test_each_scope_opens_exactly_its_mcp_tools_and_resources(server, tools, ids, scope):
+    api = server.project(scopes=[scope])
+    mcp.publish(server.project(api.project))
+    opened = {"read": {"get_file"}, "publish": set(), "run": set(tools)}[scope]
+    assert {tool["name"] for tool in mcp.send(api, "tools/list").json()["result"]["tools"]} == opened
+    assert {name for name in tools if mcp.failure(mcp.call(api, name, **tools[name])) != "insufficient_scope"} == opened
+    assert "result" in mcp.send(api, "resources/read", uri="skill://demo/SKILL.md").json()
+    error = mcp.send(api, "resources/read", uri=f"skillyard://artifacts/{ids['digest']}/a.txt").json()["error"]
+    assert error["data"]["code"] == ("insufficient_scope" if scope == "publish" else "artifact_not_found")
+
+
+def test_another_project_sees_nothing_through_mcp(api, owner, tools, ids):
+    for name, arguments in tools.items():
+        if "container_id" in arguments:
+            result = mcp.call(api, name, **arguments | {"container_id": ids["container_id"]})
+            assert mcp.failure(result) == "container_not_found", name
+    copied = mcp.call(api, "write_file", container_id=mcp.new_container(api), path="a", file_id=ids["file_id"])
+    assert mcp.failure(copied) == "file_not_found"
+    for method, uri in [
+        ("skills/get", "skill://demo/SKILL.md"),
+        ("resources/read", "skill://demo/SKILL.md"),
+        ("resources/directory/read", "skill://demo"),
+        ("resources/read", f"skillyard://artifacts/{ids['digest']}/a.txt"),
+    ]:
+        assert "result" in mcp.send(owner, method, uri=uri).json()
+        assert mcp.send(api, method, uri=uri).json()["error"]["data"]["code"].endswith("not_found")
+    for kind in ("skills", "resources"):
+        assert mcp.send(api, f"{kind}/list").json()["result"][kind] == []
 
 
 def test_another_project_finds_none_of_the_ids(api, owner, routes, ids):

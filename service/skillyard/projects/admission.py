@@ -21,5 +21,10 @@ class Admission:
         work_for(caller.project)
         caller.require(needs)
         self._quotas.count_request(caller.project)
+        await self.permit(caller, needs, stores=stores)
+
+    async def permit(self, caller: Caller, needs: Permission, *, stores: bool) -> None:
+        """For a request that has been admitted and counted, once its body has told what it needs."""
+        caller.require(needs)
         if stores:
             await self._quotas.check_storage(caller.project)

@@ -31,6 +31,7 @@ from skillyard.api.routes import (
 from skillyard.api.warnings import Warnings
 from skillyard.console.site import root, site
 from skillyard.errors import InvalidRequest
+from skillyard.mcp.route import mcp_route
 from skillyard.server.health import health_routes
 from skillyard.server.observation import observed
 from skillyard.server.requests import OpenRequests
@@ -67,6 +68,7 @@ def build_app(wiring: Wiring, settings: ServerSettings, requests: OpenRequests) 
     dependencies = providers(services)
     reference = reference_routes(lambda: spec.describe(v1, dependencies))
     routes: list[ControllerRouterHandler] = [v1, public.router, health_routes(wiring), reference, root, site(services)]
+    routes.append(mcp_route(services))
     if not services.storage.catalog.embedded:
         routes.append(operations_route)
     app = Litestar(

@@ -28,18 +28,18 @@ _MAX_FROM_FOLDER = 50
 
 class Tables:
     def __init__(self, settings: TableSettings) -> None:
-        self._settings = settings
+        self.settings = settings
 
     async def import_files(self, workspace: Workspace, sources: Sequence[Source], options: ImportOptions) -> Imported:
         """All of the files' tables, or none."""
-        return await workspace.perform(ImportTables(list(sources), options, self._settings))
+        return await workspace.perform(ImportTables(list(sources), options, self.settings))
 
     async def import_placed(self, workspace: Workspace, placed: Sequence[Placed]) -> list[Notice]:
         """Imports the tabular ones among a run's files. One that cannot be imported gives a notice, not an error."""
         notices = []
         for entry in placed:
             files = entry.contents if entry.file.path.endswith("/") else [entry.file]
-            due = [file for file in files if entry.outcome != "skipped" and _is_tabular(file.path)]
+            due = [file for file in files if entry.outcome != "skipped" and is_tabular(file.path)]
             due.sort(key=lambda file: shallow_first(file.path))
             for file in due[:_MAX_FROM_FOLDER]:
                 notices += await self._import_file(workspace, file.path, file.digest)
@@ -51,7 +51,7 @@ class Tables:
     async def _import_file(self, workspace: Workspace, path: str, digest: str) -> list[Notice]:
         source = Source(name=PurePosixPath(path).name, digest=digest)
         try:
-            imported = await workspace.perform(ImportTables([source], ImportOptions(), self._settings, path))
+            imported = await workspace.perform(ImportTables([source], ImportOptions(), self.settings, path))
         except (InvalidRequest, TooLarge, Conflict) as error:
             return [Notice(code=_NOT_IMPORTED, path=path, message=error.message)]
         return [replace(notice, path=path) for notice in imported.warnings]
@@ -62,10 +62,10 @@ class Tables:
 
     async def drop(self, workspace: Workspace, name: str) -> DeletedTable:
         """A table or a view, with its originals and cautions."""
-        return await workspace.perform(DropTable(name, self._settings))
+        return await workspace.perform(DropTable(name, self.settings))
 
     async def query(self, workspace: Workspace, query: Query) -> Rows:
-        return await workspace.perform(RunQuery(query, self._settings))
+        return await workspace.perform(RunQuery(query, self.settings))
 
     async def map(self, workspace: Workspace, notices: Sequence[Notice] = (), *, budget: int | None = None) -> str:
         """The files and tables, for a model, in at most `budget` characters. Empty for an empty workspace."""
@@ -80,9 +80,9 @@ class Tables:
             except (InvalidRequest, TooLarge, Conflict) as error:
                 problems[_DATABASE_PATH] = error.message
         return await asyncio.to_thread(
-            render_map, files, tables, problems, budget or self._settings.workspace_map_characters
+            render_map, files, tables, problems, budget or self.settings.workspace_map_characters
         )
 
 
-def _is_tabular(path: str) -> bool:
+def is_tabular(path: str) -> bool:
     return PurePosixPath(path).suffix.lower() in _TABULAR and path != _DATABASE_PATH
