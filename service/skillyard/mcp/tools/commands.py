@@ -15,6 +15,7 @@ from skillyard.runs.tools.shell_arguments import ShellArguments
 from skillyard.runs.tools.shell_functions.base import Contents, Reader, ShellFunction
 from skillyard.runs.tools.shell_functions.read_skill import with_room_for_skills
 from skillyard.runs.tools.shell_functions.shell import command_results, hosted_definition, text_for_model
+from skillyard.runs.tools.shell_functions.skill_paths import skill_path_notes
 from skillyard.runs.tools.shell_functions.view import rendered_by
 from skillyard.sessions.items import FunctionCall, InputImage, ShellAction
 from skillyard.sessions.plain import SHELL
@@ -80,8 +81,9 @@ async def _run(workspace: Workspace, action: ShellAction, yield_ms: int | None =
         raise BadCall(f"Not run: {error}. Send fewer or shorter commands, with no NUL character.") from None
     ran = await workspace.shell(ShellCall(last_frames=True, yield_ms=yield_ms, **fields))
     rendered = await rendered_by(action, ran.output, workspace, _READER)
+    notes = [*rendered.notes, *await skill_path_notes(action, ran.output, workspace), *_files_note(ran.artifacts)]
     return result(
-        text_for_model(action, ran, _READER, [*rendered.notes, *_files_note(ran.artifacts)]),
+        text_for_model(action, ran, _READER, notes),
         *map(_image, rendered.images),
         *map(link_to, ran.artifacts[:_MAX_LISTED_FILES]),
         exit_codes=[one.exit_code for one in command_results(ran)],

@@ -14,16 +14,21 @@ from skillyard.runs.loop.context import AgentContext
 from skillyard.runs.loop.run import Run
 from skillyard.runs.loop.tool import Invocation, Result, Tool, arguments_of
 from skillyard.runs.tools.container import RunContainer
-from skillyard.runs.tools.container_calls import ContainerCalls, warnings_for_model
+from skillyard.runs.tools.container_calls import ContainerCalls
 from skillyard.runs.tools.container_tool import ContainerTool
 from skillyard.runs.tools.provider import ToolProvider
 from skillyard.runs.tools.shell_arguments import ShellArguments, commands_so_far
 from skillyard.runs.tools.shell_functions.base import Contents, Reader, ShellFunction
-from skillyard.runs.tools.shell_functions.find_skills import FindSkills
-from skillyard.runs.tools.shell_functions.query import Query
-from skillyard.runs.tools.shell_functions.read_skill import ReadSkill, cut_skill_notes, with_room_for_skills
+from skillyard.runs.tools.shell_functions.read_skill import with_room_for_skills
+from skillyard.runs.tools.shell_functions.shell import (
+    command_results,
+    hosted_definition,
+    shell_definition,
+    shell_functions,
+    text_for_model,
+)
 from skillyard.runs.tools.shell_functions.skill_paths import skill_path_notes
-from skillyard.runs.tools.shell_functions.view import View, rendered_by, stale_images
+from skillyard.runs.tools.shell_functions.view import rendered_by, stale_images
 from skillyard.runs.tools.software import Software
 from skillyard.runs.wire.output import Slot
 from skillyard.runs.wire.request import ResponseRequest
@@ -41,28 +46,13 @@ from skillyard_workers.guest.layout import DATA
 _MAX_STREAMED = 1 << 20
 """Characters of one command's output that are streamed. Its result is cut far shorter."""
 
-_HOSTED = (
-    f"Run bash commands in a Linux container, in order, each in a fresh shell in {DATA} with no terminal or input. "
-    f"Files and background processes persist; cd and variables do not. Save files for the user in {DATA}, and link "
-    f"them as sandbox:{DATA}/NAME."
-)
-_COMMANDS = {"type": "array", "items": {"type": "string"}, "description": "Each is a whole command line."}
-_LIMITS = {
-    "timeout_ms": {"type": "integer", "description": "Default 120000."},
-    "max_output_length": {"type": "integer", "description": "Characters. Default 16000."},
-}
-_YIELD = {"type": "integer", "description": "Return after this long, leaving the command running as a job."}
-
-
-def _definition(description: str, **more: object) -> prompt.Tool:
-    properties = {"commands": _COMMANDS, **_LIMITS, **more}
-    return prompt.Tool(SHELL, description, {"type": "object", "properties": properties, "required": ["commands"]})
+_SHARING = f"Save files for the user in {DATA}, and link them as sandbox:{DATA}/NAME."
 
 
 class ShellProvider(ToolProvider):
     def __init__(self, deps: Dependencies) -> None:
         super().__init__(deps)
-        self._functions = [ReadSkill(), FindSkills(), Query(deps.sections[TableSettings]), View()]
+        self._functions = shell_functions(deps.sections[TableSettings])
         self._software = Software()
 
     def provide(self, run: Run, container: RunContainer, earlier: Sequence[Tool]) -> list[Tool]:
@@ -80,7 +70,7 @@ class ShellProvider(ToolProvider):
 
 class LocalShell(Tool):
     type = "shell"
-    definitions = (_definition("Run shell commands on the user's machine, in order."),)
+    definitions = (shell_definition("Run shell commands on the user's machine, in order."),)
 
     def accept(self, call: FunctionCall) -> ShellCall:
         action = arguments_of(call, ShellArguments).action()
@@ -102,7 +92,7 @@ class HostedShell(ContainerTool):
     """`shell`, and the functions that stand for a command. The client sees a shell call for each of them."""
 
     type = "shell"
-    definitions: Sequence[prompt.Tool] = (_definition(_HOSTED, yield_ms=_YIELD),)
+    definitions: Sequence[prompt.Tool] = (hosted_definition(_SHARING),)
     commits_before_acting = True
 
     def __init__(
@@ -126,10 +116,10 @@ class HostedShell(ContainerTool):
     async def open(self) -> None:
         workspace = self.container.workspace
         network = describe(await workspace.network()) or "There is no network."
-        description = " ".join(filter(None, [_HOSTED, await self._software.describe(workspace), network]))
+        shell = hosted_definition(_SHARING, await self._software.describe(workspace), network)
         self._contents = await Contents.of(workspace)
         offered = (function.definition(self._contents, self._reader) for function in self._functions.values())
-        self.definitions = [_definition(description, yield_ms=_YIELD), *filter(None, offered)]
+        self.definitions = [shell, *filter(None, offered)]
 
     async def before_step(self, agent: AgentContext) -> None:
         await super().before_step(agent)
@@ -194,10 +184,8 @@ class HostedShell(ContainerTool):
         images: Sequence[items.InputImage] = (),
         notes: Sequence[str] = (),
     ) -> Result:
-        results = [msgspec.convert(msgspec.to_builtins(output), CommandResult) for output in ran.output]
-        item = _output(accepted, results, "completed" if ran.status == "completed" else "incomplete")
-        told = [*notes, *cut_skill_notes(accepted.action, ran.output, self._reader), *warnings_for_model(ran)]
-        text = shell_text(results) + "".join(f"\n\n[{note}]" for note in told)
+        item = _output(accepted, command_results(ran), "completed" if ran.status == "completed" else "incomplete")
+        text = text_for_model(accepted.action, ran, self._reader, notes)
         return Result(text=text, images=images, item=item, events=[self._calls.event(accepted.call_id, ran)])
 
 
