@@ -10,15 +10,15 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from tests.bench import builds, changes, containers, data, erasing, event_loop, libraries, runs, storage
+from tests.bench import builds, changes, containers, data, erasing, event_loop, libraries, mcp, runs, storage
 from tests.bench.measuring import Bench
 from tests.bench.results import Result, table
 
 ROWS = {
     row.__name__: row
     for row in (
-        *(containers.warm, containers.cold, containers.command, containers.client, containers.capture),
-        *(containers.flat, containers.load),
+        *(containers.warm, containers.cold, containers.command, containers.client, mcp.mcp),
+        *(containers.capture, containers.flat, containers.load),
         *(runs.steps, data.tables, data.amounts, data.download, data.proxy, containers.idle, data.registry),
         *(storage.database, storage.files, erasing.erase),
         *(changes.unchanged, changes.fairness, event_loop.stalls),

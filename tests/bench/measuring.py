@@ -69,8 +69,8 @@ class Wire:
     def call(self, method, path, body=None):
         return json.loads(self.send(method, path, body and json.dumps(body).encode()))
 
-    def send(self, method, path, body, status=200):
-        self._connection.request(method, path, body, self._headers)
+    def send(self, method, path, body, status=200, headers=None):
+        self._connection.request(method, path, body, self._headers | (headers or {}))
         reply = self._connection.getresponse()
         content = reply.read()
         assert reply.status == status, content[:2000]
