@@ -1,7 +1,6 @@
 """The registry: everything that can be done with a project's skills."""
 
 import asyncio
-import base64
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from skillyard.errors import InvalidRequest, SkillyardError
+from skillyard.errors import SkillyardError
 from skillyard.fairness import FairSemaphore
 from skillyard.notices import Notice
 from skillyard.paging import Page, PageRequest
@@ -40,6 +39,7 @@ from skillyard.skills.records import (
 from skillyard.skills.references import InlineSkill, ResolvedSkill, SkillReference, SkillRequest, listed_description
 from skillyard.skills.requirements.packages import package_sources, read_isolated
 from skillyard.skills.requirements.records import Requirements
+from skillyard.skills.resolving import as_resolved, decode_inline, find_referenced
 from skillyard.skills.search import terms
 from skillyard.skills.search.service import Search
 from skillyard.skills.settings import SkillSettings
@@ -248,10 +248,10 @@ class Skills:
         inline = [request for request in requests if isinstance(request, InlineSkill)]
         resolved: dict[SkillRequest, ResolvedSkill] = {}
         if named:
-            found = await self._catalog.read(lambda db: _resolve(db, project, named))
-            resolved.update(zip(named, map(_resolved, await self.readings.complete_all(project, found)), strict=True))
+            found = await self._catalog.read(lambda db: find_referenced(db, project, named))
+            resolved.update(zip(named, map(as_resolved, await self.readings.complete_all(project, found)), strict=True))
         if inline:
-            archives = await asyncio.to_thread(lambda: [_decode(request) for request in inline])
+            archives = await asyncio.to_thread(lambda: [decode_inline(request) for request in inline])
             check_size(sum(map(len, archives)), self.limits)
             for request, archive in zip(inline, archives, strict=True):
                 resolved[request] = await self._resolve_inline(pins, request, archive)
@@ -282,51 +282,3 @@ class Skills:
 def _find(db: sa.Connection, project: str, skill: str, selector: Selector) -> tuple[Skill, Version]:
     found = queries.find_skill(db, project, skill)
     return found, queries.find_version(db, project, found, selector)
-
-
-def _resolve(db: sa.Connection, project: str, references: list[SkillReference]) -> list[Version]:
-    # Most references are a bare id, and one query answers all of those.
-    defaults = queries.find_defaults(db, project, [reference.skill_id for reference in references])
-
-    def find(reference: SkillReference) -> Version:
-        default = defaults.get(reference.skill_id)
-        if default and reference.version in (None, default.version):
-            return default
-        return _find(db, project, reference.skill_id, reference.version)[1]
-
-    return [_checked(find(reference), reference.digest) for reference in references]
-
-
-def _checked(version: Version, digest: str | None) -> Version:
-    if digest is not None and digest != version.digest:
-        raise InvalidRequest(
-            f"Version {version.version} of the skill '{version.name}' has the digest {version.digest}, and the "
-            f"reference asks for {printable(digest)}. To select a version by its digest, give that as `version`.",
-            code="skill_digest_mismatch",
-            param="skills",
-        )
-    return version
-
-
-def _resolved(version: Version) -> ResolvedSkill:
-    return ResolvedSkill(
-        skill_id=version.skill_id,
-        version=version.version,
-        name=version.name,
-        description=listed_description(version.description, on_request_only=version.disable_model_invocation),
-        slug=slug(version.name),
-        digest=version.digest,
-        manifest=version.manifest,
-        warnings=tuple(version.warnings),
-    )
-
-
-def _decode(request: InlineSkill) -> bytes:
-    try:
-        return base64.b64decode("".join(request.source.data.split()), validate=True)
-    except ValueError as error:
-        raise InvalidRequest(
-            f"Inline skill '{printable(request.name)}': source.data is not base64 ({error}).",
-            code="invalid_base64",
-            param="skills",
-        ) from None

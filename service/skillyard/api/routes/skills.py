@@ -2,13 +2,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated, Literal
 
-from litestar import Router, delete, get, post, put
+from litestar import Router, delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 from litestar.response import Stream
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from skillyard.api.downloads import BINARY, attachment, blob_attachment
 from skillyard.api.handlers import Caller, Paging, Permission, Request, Wired
+from skillyard.api.routes import skill_releases
 from skillyard.api.spec import FILE, form
 from skillyard.api.uploads import Form, is_form, read_form
 from skillyard.errors import InvalidRequest
@@ -16,17 +17,14 @@ from skillyard.paging import Order, Page, PageRequest
 from skillyard.skills.names import slug
 from skillyard.skills.provenance import MAX_LENGTHS, read_provenance
 from skillyard.skills.records import (
-    DeletedLabel,
     DeletedSkill,
     DeletedVersion,
     Diff,
-    HistoryEntry,
     Skill,
     SkillFile,
     UploadedSkill,
     UploadedVersion,
     Version,
-    VersionUsage,
 )
 from skillyard.skills.registry import Skills, Upload
 from skillyard.storage.storage import Storage
@@ -36,7 +34,6 @@ ZIP = "application/zip"
 _READ, _PUBLISH = Permission.READ_SKILLS, Permission.PUBLISH
 _SKILL = "/{skill_id:str}"
 _VERSION = "/{skill_id:str}/versions/{version:str}"
-_LABEL = "/{skill_id:str}/labels/{label:str}"
 _FORCE = "Accept another `source` than the skill's, and make it the skill's."
 _UPLOAD = form(
     {"files": {"type": "array", "items": FILE}},
@@ -48,10 +45,6 @@ _Force = Annotated[bool, QueryParameter(description=_FORCE)]
 
 class SkillUpdate(Struct):
     default_version: str | int
-
-
-class LabelUpdate(Struct):
-    version: Annotated[str | int, Meta(description='A number, another label, a digest, "latest" or "default".')]
 
 
 @asynccontextmanager
@@ -151,32 +144,6 @@ async def update_skill(skill_id: FromPath[str], data: JSONBody[SkillUpdate], ser
 async def delete_skill(skill_id: FromPath[str], services: Wired, caller: Caller) -> DeletedSkill:
     """Delete a skill and its versions, labelled or not. Containers and sessions that use it keep their copy."""
     return await services.skills.delete(caller.project, skill_id, by=caller.key_id)
-
-
-@put(_LABEL, operation_id="setSkillLabel", needs=_PUBLISH)
-async def set_label(
-    skill_id: FromPath[str], label: FromPath[str], data: JSONBody[LabelUpdate], services: Wired, caller: Caller
-) -> Skill:
-    """Put a label, such as `prod`, on a version, or move it there. It then works wherever a version number does."""
-    return await services.skills.label(caller.project, skill_id, label, data.version, by=caller.key_id)
-
-
-@delete(_LABEL, operation_id="deleteSkillLabel", status_code=200, needs=_PUBLISH)
-async def delete_label(skill_id: FromPath[str], label: FromPath[str], services: Wired, caller: Caller) -> DeletedLabel:
-    """Remove a label. Its version stays."""
-    return await services.skills.unlabel(caller.project, skill_id, label, by=caller.key_id)
-
-
-@get(f"{_SKILL}/history", operation_id="listSkillHistory", needs=_READ)
-async def list_history(skill_id: FromPath[str], services: Wired, caller: Caller, paging: Paging) -> Page[HistoryEntry]:
-    """List who uploaded, promoted, labelled or deleted what, and when. A deleted skill is found by its id."""
-    return await services.skills.history(caller.project, skill_id, paging)
-
-
-@get(f"{_SKILL}/usage", operation_id="listSkillUsage", needs=_READ)
-async def list_usage(skill_id: FromPath[str], services: Wired, caller: Caller, paging: Paging) -> Page[VersionUsage]:
-    """Count, for each version, the runs that attached it, those that opened it, and its commands."""
-    return await services.skills.usage(caller.project, skill_id, paging)
 
 
 @get(f"{_SKILL}/content", operation_id="downloadSkill", needs=_READ, media_type=ZIP)
@@ -296,7 +263,7 @@ router = Router(
     route_handlers=[
         *(create_skill, list_skills, get_skill, update_skill, delete_skill, download_skill, diff_skill),
         *(create_version, list_versions, get_version, delete_version, download_version),
-        *(set_label, delete_label, list_history, list_usage),
+        *skill_releases.handlers,
         *(list_skill_files, download_skill_file, build_version, get_build),
     ],
 )

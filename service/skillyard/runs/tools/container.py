@@ -64,9 +64,10 @@ class RunContainer:
         self._made = False
         self._open = False
         self._unimported: list[Notice] = []
-        run.recorder.at_end(lambda db: usage.add(db, run.project, uses_of_response(run.recorder.bodies)))
         if run.stored:
             run.recorder.at_end(self._forget_results)
+        # Last, since a shell call too locks its container's rows before those of usage.
+        run.recorder.at_end(lambda db: usage.add(db, run.project, uses_of_response(run.recorder.bodies)))
 
     def require(self, wanted: AutoContainer | InContainer) -> None:
         """Ask for the container. A tool that asks for `AutoContainer()` takes whichever another tool describes."""
