@@ -57,6 +57,13 @@ def test_a_data_folder_opens_whole(frozen, start_server, model_server):
     assert_goes_on(api, model_server, facts["last_response_id"])
     api.delete(f"/containers/{api.get('/containers', order='asc')['first_id']}")
     assert_goes_on(api, model_server, facts["last_response_id"])
+
+    skill = f"/skills/{api.get('/skills', order='asc')['first_id']}"
+    assert api.http.put(f"{skill}/labels/kept", json={"version": "default"}).is_success
+    again = {"files": ("skill.zip", api.http.get(f"{skill}/versions/kept/content").content)}
+    api.post(f"{skill}/versions", files=again, data={"source": "example.com/skills"})
+    assert {"labelled", "source_set"} <= {entry["action"] for entry in api.get(f"{skill}/history")["data"]}
+    assert any(counts["commands"] for counts in api.get(f"{skill}/usage")["data"])
     api.close()
     server.admin("check")
 

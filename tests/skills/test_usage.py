@@ -4,9 +4,10 @@ import pytest
 
 from skillyard.skills.mentions import mentions
 from tests.rigs.containers import Box
-from tests.rigs.model_server import call, shell
+from tests.rigs.model_server import Gate, call, shell, stall
 from tests.rigs.packages import skill_zip
 from tests.rigs.responses import hosted, respond
+from tests.rigs.service import eventually
 
 RUN = "/skills/demo/scripts/run"
 
@@ -75,3 +76,25 @@ def test_runs_and_commands_count_for_the_version_that_they_had(api, model_server
     api.delete("/skills/demo/versions/2")
     box.run(f"{RUN} 0")
     assert counts(api).keys() == {"1"}
+
+
+@pytest.mark.services
+def test_a_run_that_is_resumed_after_a_crash_counts_once(start_server, model_server, postgres):
+    server = start_server(
+        database_url=postgres.database(),
+        secret_key="k" * 43,
+        run_lease_seconds=3,
+        replica_lease_seconds=3,
+        **model_server.settings,
+    )
+    api, gate = server.project(), Gate()
+    upload(api)
+    turns = call("read_skill", {"name": "demo"}), shell(f"{RUN} 1"), stall(gate), shell(f"{RUN} 0"), "Done."
+    running = respond(
+        api, model_server.script(*turns), tools=[hosted(skills=[reference()])], background=True, store=True
+    )
+    assert gate.reached.wait(60)
+    server.kill()
+    server.restart()
+    eventually(lambda: api.get(f"/responses/{running.id}")["status"] == "completed", 90)
+    assert counts(api) == {"1": (1, 1, 2, 1)}
