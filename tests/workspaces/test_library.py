@@ -161,7 +161,7 @@ async def test_a_library_has_a_limit_and_one_from_an_archive_is_checked(any_stor
             with pytest.raises(InvalidRequest, match="has no folder with its digest"):
                 await skills.libraries.open("p", await any_storage.trees.write(pins, entries))
 
-    await skills.promote("p", "demo", 1)
+    await skills.label("p", "demo", "prod", 1)
     monkeypatch.setattr(library, "MAX_SKILLS", 0)
     with pytest.raises(InvalidRequest, match="a library holds at most 0"):
         await skills.libraries.pin("p")
