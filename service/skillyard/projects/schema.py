@@ -44,3 +44,18 @@ erasures = sa.Table(
     sa.Column("number", sa.BigInteger, nullable=False),
     sa.Column("erased_at", sa.Double, nullable=False, index=True),
 )
+
+# `day` is a date in UTC, as YYYY-MM-DD. `key_id` and `model` are empty where there is none.
+usage = sa.Table(
+    "project_usage",
+    metadata,
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("day", sa.Text, primary_key=True),
+    sa.Column("key_id", sa.Text, primary_key=True),
+    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("shard", sa.Integer, primary_key=True),
+    sa.Column("responses", sa.BigInteger, nullable=False),
+    sa.Column("input_tokens", sa.BigInteger, nullable=False),
+    sa.Column("output_tokens", sa.BigInteger, nullable=False),
+    sa.Column("commands", sa.BigInteger, nullable=False),
+)

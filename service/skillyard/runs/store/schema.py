@@ -20,6 +20,7 @@ leases = sa.Table(
     sa.Column("held_until", sa.Double, index=True),
     sa.Column("finished_at", sa.Double, index=True),
     sa.Column("credentials", sa.Text),
+    sa.Column("key_id", sa.Text),
 )
 
 # The streams of background responses, in batches of frames.
