@@ -11,16 +11,17 @@ from itertools import takewhile
 import zstandard
 
 
-def holds(stored, wanted):
-    """Whether a stored object has these bytes. In a pack every compressed frame is searched, in the index or not."""
-    if wanted in stored:
-        return True
+def holds(stored, *wanted):
+    """Whether a stored object has any of these. In a pack every compressed frame is searched, in the index or not."""
+    return any(each in content for content in _contents(stored) for each in wanted)
+
+
+def _contents(stored):
+    yield stored
     if stored.startswith(b"skillyard-pack "):
         for frame in re.finditer(re.escape(zstandard.FRAME_HEADER), stored):
             with suppress(zstandard.ZstdError):  # Those four bytes may also stand in an uncompressed chunk.
-                if wanted in zstandard.decompress(memoryview(stored)[frame.start() :]):
-                    return True
-    return False
+                yield zstandard.decompress(memoryview(stored)[frame.start() :])
 
 
 def packs_in(data_dir, project):

@@ -55,8 +55,8 @@ class Client:
         (action,) = self._chance.choices(list(self.actions), weights=self.actions.values())
         (self.erase if len(self.kept) > 12 else action)()
 
-    def upload(self):
-        content = self._content()
+    def upload(self, content=None):
+        content = content or self._content()
         file = self._call("POST", "/files", files={"file": ("f.bin", content)}, data={"purpose": "user_data"}).json()
         path = f"/files/{file['id']}"
         self.kept[path] = lambda: self._call("GET", f"{path}/content").content == content
@@ -159,8 +159,10 @@ class Client:
             self._container = "/containers/" + self._call("POST", "/containers", json={"name": "work"}).json()["id"]
         return self._container
 
-    def _exec(self, command):
-        (output,) = self._call("POST", f"{self._box()}/exec", json={"commands": [command]}).json()["output"]
+    def _exec(self, command, container=None):
+        (output,) = self._call("POST", f"{container or self._box()}/exec", json={"commands": [command]}).json()[
+            "output"
+        ]
         if output["outcome"].get("exit_code") != 0:
             raise Refused(200, json.dumps(output["outcome"]), output["stderr"])
         return output["stdout"]
@@ -175,3 +177,56 @@ class Client:
             error = reply.json()["error"]
             raise Refused(reply.status_code, error["code"], f"{method} {path}: {error['message']}")
         return reply
+
+
+class StoringClient(Client):
+    """Also makes chunks and packs that several owners share, and frees parts of them.
+
+    `erased` has a text from each container whose erasure was acknowledged.
+    """
+
+    def __init__(self, api, script, seed):
+        super().__init__(api, script, seed)
+        self.erased, self._summed = [], False
+        self.actions |= {self.upload_large: 2, self.publish_many: 2, self.change_files: 3}
+        self.actions |= {self.prune: 2, self.erase_container: 2}
+
+    def upload_large(self):
+        self.upload(b"".join(random.Random(self._chance.randrange(4)).randbytes(600_000) for _ in range(3)))
+
+    def publish_many(self):
+        files = {f"{n}.txt": b"%d\n" % n * 100 for n in self._chance.sample(range(100), 20)}
+        package = skill_zip(name := f"skill-{next(self._names)}", files)
+        path = "/skills/" + self._call("POST", "/skills", files={"files": ("s.zip", package)}).json()["id"]
+        wanted = {f"{name}/{file}": content for file, content in files.items()}
+        self.kept[path] = lambda: wanted.items() <= unzipped(self._call("GET", f"{path}/content").content).items()
+
+    def change_files(self):
+        line = next(self._names)
+        self._exec(f"{self._writing(line)} && sha256sum large many/* > sums && echo {line} >> lines")
+        self._lines.append(line)
+        self._summed = True
+
+    def prune(self):
+        self._call("POST", f"{self._box()}/prune", json={"keep": self._chance.randint(1, 3)})
+
+    def erase_container(self):
+        path = "/containers/" + self._call("POST", "/containers", json={"name": "brief"}).json()["id"]
+        self._exec(self._writing(text := f"secret-{next(self._names)}-end"), path)
+        self._call("DELETE", path)
+        self.gone.append(path)
+        self.erased.append(text)
+
+    def verify(self):
+        super().verify()
+        if self._summed:
+            self._exec("sha256sum --check --quiet sums >&2")
+
+    def _writing(self, text):
+        """A command that puts `text` in a large file and in ten small ones, beside content that others have too."""
+        first = self._chance.randrange(100)
+        return (
+            f"mkdir -p many && for n in $(seq 10); do echo {text} $n > many/own$n; "
+            f"yes $((n + {first})) | head -100 > many/common$n; done && "
+            f"{{ test -f large || seq 250000 > large; }} && echo {text} >> large"
+        )

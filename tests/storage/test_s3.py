@@ -8,9 +8,11 @@ import pytest
 
 from skillyard.errors import Unavailable
 from skillyard.storage.digests import digest_of
+from tests.rigs.containers import Box
 from tests.rigs.packages import skill_zip, unzipped
 from tests.rigs.seaweedfs import BUCKET
 from tests.rigs.service import skillyard
+from tests.rigs.stores import Meter, holds, write_small_files
 from tests.storage.blobstore_contract import BlobStoreContract, put, read
 
 pytestmark = pytest.mark.services
@@ -132,3 +134,29 @@ def test_a_server_keeps_skills_in_the_bucket_and_rides_out_an_outage(minio, star
     assert api.post("/skills/demo/versions", files=second)["version"] == "2"
     assert unzipped(api.http.get("/skills/demo/versions/2/content").content)["demo/a"] == b"second"
     assert "no damage" in server.admin("check").stdout
+
+
+def test_many_files_take_few_requests_a_rename_uploads_none_and_an_erase_empties_their_packs(minio, start_server):
+    def stored(text):
+        return any(holds(content, text.encode()) for content in objects(minio, bucket).values())
+
+    bucket, sums = minio.bucket(), "find . -type f | sort | xargs cat | sha256sum"
+    with Meter(minio) as meter:
+        server = start_server(env=meter.environment, blob_url=f"s3://{bucket}")
+        box = Box.create(server.api)
+        writing = f"{write_small_files('new', 2000)}; seq 400000 > new/large; yes a-secret | head -99 > new/secret"
+        assert len(meter.during(box.run, writing)) <= 30
+        box.run("head -c 900000 /dev/urandom > new/loose")
+        assert sum(sent for *_, sent in meter.during(box.run, "mv new renamed")) < 300_000
+        expected = box.run(f"rm renamed/secret; {sums}")
+        snapshot = server.api.post(f"/containers/{box.id}/snapshots")["digest"]
+
+        server.restart()
+        assert len(meter.during(box.run, "true")) <= 30
+        fork = Box.create(server.api, snapshot=snapshot)
+        assert stored("a-secret")
+        server.api.delete(f"/containers/{box.id}")
+        assert not stored("a-secret")
+        server.restart()
+        assert fork.run(sums) == expected
+        assert "no damage" in server.admin("check").stdout

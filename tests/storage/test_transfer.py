@@ -17,7 +17,7 @@ def provision(server, model_server):
     skill = api.post("/skills", files={"files": skill_zip(files={"fact.txt": "报告"})})
     file = api.post("/files", files={"file": ("a.bin", bytes(range(256)))}, data={"purpose": "user_data"})
     box = Box.create(api, skills=[{"type": "skill_reference", "skill_id": "demo"}])
-    box.run("echo kept > note.txt")
+    box.run("echo kept > note.txt; seq 400000 > large; seq 20 | split -l 1; sha256sum large x* > sums")
     script = model_server.script(shell("echo 42 > answer.txt"), "Done.")
     response = api.post("/responses", {"model": script.name, "input": "Go.", "tools": [HOSTED_SHELL], "store": True})
     paths = [f"/skills/{skill['id']}", "/skills/demo/content", f"/files/{file['id']}/content"]
@@ -27,7 +27,8 @@ def provision(server, model_server):
     def assert_kept(other):
         again = Api(other, api.key, "team")
         assert [again.http.get(path).content for path in paths] == before
-        done = again.post(f"/containers/{box.id}/exec", {"commands": ["cat note.txt /skills/demo/fact.txt"]})
+        reading = "sha256sum --check --quiet sums && cat note.txt /skills/demo/fact.txt"
+        done = again.post(f"/containers/{box.id}/exec", {"commands": [reading]})
         assert done["output"][0]["stdout"] == "kept\n报告"
         again.close()
 
@@ -73,7 +74,7 @@ def test_an_installation_moves_to_postgresql_and_s3_and_is_restored_from_a_backu
     assert "Stop it first" in move(embedded.data_dir, home, check=False).stderr
     embedded.stop()
     first, second = (json.loads(move(embedded.data_dir, home).stdout) for _ in range(2))
-    assert first["copied_blobs"] == first["blobs"] > 0
+    assert first["ok"] and first["blobs"] > first["copied_blobs"] > 0
     assert (second["ok"], second["copied_rows"], second["copied_blobs"]) == (True, 0, 0)
 
     key = (embedded.data_dir / "secret-key").read_text().strip()
