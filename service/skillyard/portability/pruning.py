@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from skillyard.errors import InvalidRequest, NotFound
 from skillyard.runs.store.schema import leases
-from skillyard.storage.catalog import Catalog
+from skillyard.storage.storage import Storage
 from skillyard.workspaces import history
 from skillyard.workspaces.history import Pruned
 from skillyard.workspaces.schema import containers
@@ -19,14 +19,18 @@ _RUNNING = sa.select(leases.c.id).where(leases.c.finished_at.is_(None))
 
 
 class Pruner:
-    def __init__(self, catalog: Catalog, workspaces: Workspaces) -> None:
-        self._catalog = catalog
+    def __init__(self, storage: Storage, workspaces: Workspaces) -> None:
+        self._catalog = storage.catalog
+        self._blobs = storage.blobs
         self._workspaces = workspaces
 
     async def prune(self, project: str, container_id: str, keep: int) -> Pruned:
         """A sleeping container is not woken."""
         pruned = await self._catalog.write(lambda db: history.prune(db, project, container_id, _RUNNING, keep=keep))
-        return replace(pruned, freed_bytes=sum(blob.size for blob in await self._workspaces.purge(project)))
+        # Not the sizes of the blobs that go: they may be compressed, and share most of their chunks with others.
+        before = await self._blobs.stored_bytes(project)
+        await self._workspaces.purge(project)
+        return replace(pruned, freed_bytes=max(0, before - await self._blobs.stored_bytes(project)))
 
     async def expire(self, seconds: float) -> None:
         """Forget every capture that was replaced longer ago than this."""

@@ -163,7 +163,7 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
         imports=Imports(storage, sessions, workspaces, settings[ArchiveSettings]),
         eraser=eraser,
         evaluations=evaluations,
-        pruner=Pruner(storage.catalog, workspaces),
+        pruner=Pruner(storage, workspaces),
     )
     probes: dict[str, Action] = {
         "catalog": lambda: storage.catalog.row(sa.select(1)),

@@ -27,7 +27,7 @@ class Pruned(Struct, frozen=True, kw_only=True):
     object: Literal["container.pruned"] = "container.pruned"
     pruned_captures: int
     kept_captures: Annotated[int, Meta(description="The current one included.")]
-    freed_bytes: Annotated[int, Meta(description="The size of the blobs that the project no longer stores.")] = 0
+    freed_bytes: Annotated[int, Meta(description="By how much the project's stored bytes fell meanwhile.")] = 0
 
 
 class HistoryPruned(Struct, frozen=True, kw_only=True):
