@@ -9,12 +9,13 @@ from skillyard.sessions.items import FunctionCall, FunctionOutput, PlainItem
 from skillyard.sessions.plain import SHELL
 
 READ_SKILL = "read_skill"
+VIEW = "view"
 
 _MAX_ARGUMENTS = 1000
 """A longer call is a script that does more than read a skill."""
 _COMMAND = re.compile(
     r"""\bread-skill\s+['"]?([^\s'"\\;&|]+)"""
-    r"""|\bcat\s[^;&|<>\n]*?([^\s/'"]+)/skill\.md"""
+    r"""|\b(?:cat|view-file)\s[^;&|<>\n]*?([^\s/'"]+)/skill\.md"""
     r"""|\bcd\s+['"]?/skills/([^\s/'";&]+)[^|<>]*?\bcat\s+skill\.md""",
     re.IGNORECASE,
 )
@@ -48,10 +49,12 @@ def skill_reads(items: Sequence[PlainItem]) -> list[SkillRead]:
 
 
 def _subject(call: FunctionCall) -> str | None:
-    if call.name not in (READ_SKILL, SHELL) or len(call.arguments) > _MAX_ARGUMENTS:
+    if call.name not in (READ_SKILL, VIEW, SHELL) or len(call.arguments) > _MAX_ARGUMENTS:
         return None
     if call.name == READ_SKILL:
         return str((as_object(call.arguments) or {}).get("name", ""))
+    if call.name == VIEW:
+        return skill_read_by_command(f"view-file {call.arguments}")
     # The words of an argument list, such as ["cat", "/skills/pdf/SKILL.md"], are joined first.
     skill = skill_read_by_command(re.sub(r'",\s*"', " ", call.arguments))
     return skill and " ".join([skill, *_OFFSET.findall(call.arguments)])

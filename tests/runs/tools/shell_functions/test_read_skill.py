@@ -27,14 +27,14 @@ def test_a_long_skill_is_read_whole_with_its_folder_and_files(api, model_server)
     body, path = rules(2000), "/skills/report/SKILL.md"
     turn = READ + call("read_skill", {"name": path}) + shell(f"cat {path}")
     turn += shell(f"cat {path}", max_output_length=500) + call("read_skill", {"name": "reprot"})
-    script = model_server.script(turn, "Done.")
+    script = model_server.script(turn + call("view", {"path": path}), "Done.")
     respond(api, script, tools=with_skill(api, body))
-    by_name, by_path, printed, cut, unknown = script.requests[1].results
+    by_name, by_path, printed, cut, unknown, viewed = script.requests[1].results
 
     assert script.requests[0].body["tools"][1]["function"]["parameters"]["properties"]["name"]["enum"] == ["report"]
     assert by_name == by_path and by_name.endswith(manifest("report", body=body).rstrip())
     assert "Folder: /skills/report " in by_name and "Other files: notes.md, scripts/run.py\n" in by_name
-    assert body.rstrip() in printed
+    assert body.rstrip() in printed and body.rstrip() in viewed
     assert "Part of SKILL.md is missing above. To read all of it, run: read-skill report" in cut
     assert unknown.endswith("one of these: report.")
 

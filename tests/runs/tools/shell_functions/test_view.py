@@ -111,7 +111,8 @@ def test_a_pdf_page_comes_with_its_text(render):
     [
         (PDF, ["--page", "3"], [], "from 1 to 2"),
         (PDF[:30], [], [], "cannot be shown"),
-        (b"a,b\n", [], [], "Convert it to PNG or PDF"),
+        (b"PK\0\0", [], [], "Convert it to PNG or PDF"),
+        (b"a,b\n", [], [], "text.a,b"),
         (PDF, [], ["pypdfium2", "pypdf"], "needs the Python package pypdfium2"),
         (PDF, ["--page", "2"], ["PIL.Image"], "missing: pillow.*Total: 42"),
         (RED, ["--max-side", "10"], ["PIL.Image"], "scaling it needs the Python package pillow"),

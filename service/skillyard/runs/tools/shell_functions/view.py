@@ -12,8 +12,10 @@ from skillyard.runs.loop.tool import arguments_of
 from skillyard.runs.tools.shell_arguments import quote
 from skillyard.runs.tools.shell_functions.base import Contents, Reader, ShellFunction
 from skillyard.runs.tools.shell_functions.programs import view_file
+from skillyard.runs.tools.shell_functions.read_skill import with_room_for_skills
 from skillyard.sessions.context import by_model, images_of
 from skillyard.sessions.items import FunctionCall, FunctionOutput, InputImage, PlainItem, ShellAction
+from skillyard.sessions.skill_reads import VIEW
 from skillyard.text import media_type
 from skillyard.workspaces.calls import CommandOutput
 from skillyard.workspaces.operations.inspect import ReadFile
@@ -29,7 +31,7 @@ class _Arguments(Struct, frozen=True):
 
 
 class View(ShellFunction):
-    name = "view"
+    name = VIEW
 
     def definition(self, contents: Contents, reader: Reader) -> prompt.Tool | None:
         if reader.sees:
@@ -52,7 +54,7 @@ class View(ShellFunction):
             words += ["--max-side", str(limits.max_side)]
         if reader.sees and limits.max_bytes < view_file.DEFAULT_BYTES:
             words += ["--max-bytes", str(limits.max_bytes)]
-        return ShellAction(commands=[" ".join(words)])
+        return with_room_for_skills(ShellAction(commands=[" ".join(words)]), reader)
 
 
 class Rendered(Struct, frozen=True):

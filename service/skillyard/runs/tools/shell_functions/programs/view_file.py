@@ -143,7 +143,7 @@ def not_viewable(path: str) -> Problem:
         converted = f"/tmp/{os.path.splitext(os.path.basename(path))[0]}.pdf"
         remedy = f"Run `soffice --headless --convert-to pdf --outdir /tmp {shlex.quote(path)}`, and view {converted}."
     else:
-        remedy = "Convert it to PNG or PDF first. If it is text, read it with cat."
+        remedy = "Convert it to PNG or PDF first."
     return Problem(f"{path} is not an image or a PDF that can be shown. {remedy}")
 
 
@@ -187,15 +187,24 @@ def save(content: bytes, suffix: str, options: argparse.Namespace) -> None:
     print(f"Rendered as {path}")
 
 
+def view_text(options: argparse.Namespace) -> None:
+    """Other agents read any file with a tool of this name, so models try it, and skills tell them to."""
+    print(f"{options.path}: text", flush=True)
+    with open(options.path, "rb") as file:
+        shutil.copyfileobj(file, sys.stdout.buffer)
+
+
 def view(options: argparse.Namespace) -> None:
     if not os.path.isfile(options.path):
         raise Problem(f"There is no file {options.path}. Find its path with: ls -R /mnt/data")
     with open(options.path, "rb") as file:
-        is_pdf = b"%PDF-" in file.read(1024)
-    if is_pdf:
+        head = file.read(1024)
+    if b"%PDF-" in head:
         view_pdf(options)
-    else:
+    elif b"\0" in head or options.path.lower().endswith(".svg"):
         view_image(options)
+    else:
+        view_text(options)
 
 
 def main() -> None:
