@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from skillyard.errors import Conflict, InvalidRequest, NotFound, SkillyardError, TooLarge
+from skillyard.fairness import in_turns
+from skillyard.notices import Notice
 from skillyard.tables.inside.metadata import META_TABLE
 from skillyard.tables.programs import DATABASE_PROGRAM
-from skillyard.tables.records import DeletedTable, IfExists, Query, Rows, StoredTable, Table, TableList
+from skillyard.tables.records import DeletedTable, IfExists, Query, Row, Rows, StoredTable, Table, TableList
 from skillyard.workspaces.capture import UNCAPTURED_PREFIX
 from skillyard_workers.channel.guest import Guest
 from skillyard_workers.channel.messages import Pipe
@@ -39,6 +41,16 @@ class _Stored(Struct):
     tables: list[StoredTable]
 
 
+class _Batches(Struct):
+    columns: list[str]
+    batches: list[Raw]
+    truncated: bool
+    warnings: list[Notice]
+
+
+_decode_rows = msgspec.json.Decoder(list[Row]).decode
+
+
 class Database:
     def __init__(self, guest: Guest) -> None:
         self._guest = guest
@@ -64,7 +76,12 @@ class Database:
             "max_bytes": max_bytes,
             "timeout_ms": timeout_ms,
         }
-        return await self._call("query", request, _Answer[Rows], timeout_ms + _GRACE_MS, 2 * max_bytes + (4 << 20))
+        found = await self._call("query", request, _Answer[_Batches], timeout_ms + _GRACE_MS, 2 * max_bytes + (4 << 20))
+        try:
+            rows = [row async for batch in in_turns(found.batches) for row in _decode_rows(batch)]
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise _error(_Failure("unknown")) from error
+        return Rows(columns=found.columns, rows=rows, truncated=found.truncated, warnings=found.warnings)
 
     async def merge(
         self, staging: Path | None, tables: Sequence[Table], if_exists: IfExists, drop_source: str | None, seconds: int

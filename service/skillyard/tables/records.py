@@ -127,11 +127,14 @@ class Binary(Struct, frozen=True):
     base64: str
 
 
+# Unlike lists, a million tuples are left alone by the garbage collector.
+Row = tuple[str | int | float | Binary | None, ...]
+
+
 class Rows(Struct, frozen=True, kw_only=True):
     """`truncated`: more rows matched than `max_rows` or the limit on bytes let through."""
 
     columns: list[str]
-    # Unlike lists, a million tuples are left alone by the garbage collector.
-    rows: list[tuple[str | int | float | Binary | None, ...]]
+    rows: list[Row]
     truncated: bool
     warnings: Annotated[list[Notice], Meta(description="Cautions about the columns that the statement read.")] = []

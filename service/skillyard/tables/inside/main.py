@@ -2,15 +2,28 @@
 database, and prints one JSON object.
 """
 
+from __future__ import annotations
+
 import json
 import sqlite3
 import sys
+from typing import Any
 
 from skillyard.tables.inside.merge import drop, merge
 from skillyard.tables.inside.reading import list_tables, query
 from skillyard.tables.inside.schema import Failure, cause_of
 
-_VERBS = {"list": list_tables, "query": query, "merge": merge, "drop": drop}
+_BATCH_ROWS = 20
+
+
+def _query_in_batches(request: dict[str, Any]) -> dict[str, Any]:
+    """The service decodes a batch at a time, so that a million rows do not hold up its other requests."""
+    result = query(request)
+    rows = result.pop("rows")
+    return {**result, "batches": [rows[start : start + _BATCH_ROWS] for start in range(0, len(rows), _BATCH_ROWS)]}
+
+
+_VERBS = {"list": list_tables, "query": _query_in_batches, "merge": merge, "drop": drop}
 
 
 def main() -> None:
