@@ -1,5 +1,6 @@
 """A tree as a tar stream."""
 
+import asyncio
 import tarfile
 from collections.abc import AsyncGenerator, Mapping
 
@@ -35,6 +36,7 @@ async def tar(
         if len(pending) >= _CHUNK_BYTES:
             yield bytes(pending)
             pending.clear()
+            await asyncio.sleep(0)  # Small files come in batches, and a quick client never makes the server wait.
     yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
 
 
