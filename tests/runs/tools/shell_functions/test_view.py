@@ -118,7 +118,7 @@ def test_a_pdf_page_comes_with_its_text(render):
         (RED, ["--max-side", "10"], ["PIL.Image"], "scaling it needs the Python package pillow"),
         (RED[:-20], [], ["PIL.Image"], "cut off"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_cannot_be_shown_is_explained(render, content, options, without, told):
     printed, image = render(content, *options, without=without)
