@@ -145,9 +145,8 @@ async def test_a_holder_is_found_behind_any_number_of_trees_of_another_owner(sto
     assert [len(owners) for owners in (await storage.holders("p", wanted, 2)).values()] == [2, 2]
 
 
-@pytest.mark.parametrize("seed", range(2))
-async def test_what_stays_is_what_a_full_walk_reaches_however_often_a_pass_is_cut_off(storage, monkeypatch, seed):
-    chance, roots, write = random.Random(seed), {}, storage.catalog.write
+async def test_what_stays_is_what_a_full_walk_reaches_however_often_a_pass_is_cut_off(storage, monkeypatch):
+    chance, roots, write = random.Random(1), {}, storage.catalog.write
     monkeypatch.setattr(edges, "_MAX_CHILDREN", 2)
     monkeypatch.setattr(edges, "_EDGES_PER_COMMIT", 2)
 

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.rigs.containers import Box, refusal
+from tests.rigs.indexes import package_name
 from tests.rigs.model_server import Gate, shell, stall
 from tests.rigs.service import eventually
 from tests.rigs.story import STAMP, acting, export, publish, respond
@@ -50,6 +51,16 @@ def test_pruning_keeps_the_newest_captures_explicit_snapshots_forks_and_skills(a
     told = [event["body"] for event in box.events() if event["type"] == "container.pruned"]
     assert told[-1] == {"reason": "request", "pruned_captures": 1, "kept_captures": 1} and len(told) == 2
     assert api.http.post(f"{box.path}/prune", json={"keep": 0}).status_code == 400
+
+
+@pytest.mark.slow
+def test_pruning_keeps_a_containers_build(builder, index):
+    index.add(name := package_name(), "1.0")
+    box = Box.create(builder, packages={"python": [name]})
+    write(box, "old")
+    write(box, "new")
+    assert prune(box)["pruned_captures"] == 1
+    assert all(map(box.download, builder.get(f"{box.path}/skills")["packages"]["build"].values()))
 
 
 def test_a_fork_of_a_kept_snapshot_gets_attributes_that_were_kept(box):
