@@ -27,6 +27,8 @@ def warned(reply):
 
 def test_every_route_warns_of_or_refuses_what_it_does_not_use(server, owner, ids, model_server):
     model = model_server.script(*["Done."] * 9).name
+    endpoint = {"name": "App", "url": "http://hooks.test/", "event_types": ["response.failed"]}
+    owner.post(f"/webhook_endpoints/{ids['webhook_endpoint_id']}", endpoint)
     run = {"json": {"model": model, "input": "Go."}}
     background = owner.post("/responses", run["json"] | {"background": True})["id"]
     archive = owner.http.get(f"/sessions/{ids['session_id']}/export").content
@@ -40,6 +42,7 @@ def test_every_route_warns_of_or_refuses_what_it_does_not_use(server, owner, ids
         "/v1/secrets": {"json": {"name": "OTHER", "value": "another secret", "domains": ["api.test"]}},
         "/v1/sessions/import": {"content": archive},
         "/v1/skills": {"files": {"files": ("other.zip", skill_zip("other"))}},
+        "/v1/webhook_endpoints": {"json": endpoint},
     }
 
     def send(method, path, surplus):

@@ -220,10 +220,11 @@ def start_module_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory, model_server):
+def server(tmp_path_factory, model_server, all_sites):
     """One server on the scripted model, shared by every test that does not stop it."""
+    hosts = {"hooks.test:80": f"127.0.0.1:{all_sites.http_port}"}  # So that a webhook has somewhere to go.
     with servers(tmp_path_factory) as start:
-        yield start(**model_server.settings)
+        yield start(**model_server.settings, egress_hosts=hosts)
 
 
 @pytest.fixture
