@@ -39,6 +39,8 @@ def allowed(scope, method, path):
     reads = method in ("get", "head") or path in READ_ONLY_POSTS
     if path.startswith("/v1/skills") and "/evals" not in path:
         return reads or scope == "publish"
+    if path.startswith("/v1/keys"):
+        return False
     if path.startswith("/v1/feeds"):
         return reads
     if path.startswith(("/v1/secrets", "/v1/webhook_")):
@@ -70,6 +72,7 @@ def ids(owner, model_server):
     # Nothing is ever sent to it: the owner has no background run, and never asks for a test.
     endpoint = {"name": "App", "url": "https://api.test/hook", "event_types": ["response.failed"]}
     return {
+        "key_id": owner.post("/keys", {"scopes": ["read"]})["id"],
         "feed_id": owner.post("/feeds", {})["id"],
         "webhook_endpoint_id": owner.post("/webhook_endpoints", endpoint)["id"],
         "skill_id": skill["id"],
@@ -167,9 +170,10 @@ def test_another_projects_lists_are_empty(api, routes, ids):
     lists = [
         path
         for method, path in routes
-        if method == "get" and re.fullmatch(r"/v1/(?!models|webhook_event_types)\w+", path)
+        if method == "get" and re.fullmatch(r"/v1/(?!keys|models|webhook_event_types)\w+", path)
     ]
     assert len(lists) >= 4
+    assert [key["project"] for key in api.get("/keys")["data"]] == [api.project]
     assert {path: api.get(path.removeprefix("/v1"))["data"] for path in lists} == {path: [] for path in lists}
 
 

@@ -41,6 +41,7 @@ def ids(story):
     api.post("/secrets", SECRET)
     box.snapshot()
     return {
+        "key_id": api.post("/keys", {"scopes": ["read"]})["id"],
         "feed_id": api.post("/feeds", {})["id"],
         "webhook_endpoint_id": api.post("/webhook_endpoints", ENDPOINT)["id"],
         "skill_id": story.skill["id"],
@@ -81,6 +82,7 @@ def valid_requests(story, ids):
         "createConversation": [{"json": ITEMS}],
         "createFeed": [{"json": {}}],
         "createFile": [{"data": {"purpose": "user_data"}, "files": {"file": ("b.txt", b"b")}}],
+        "createKey": [{"json": {"scopes": ["read"], "name": "Reports"}}],
         "createResponse": [{"json": run}, {"json": run | {"stream": True}}],
         "createSkill": [{"files": {"files": ("skill.zip", stamper("other"))}}],
         "createSkillVersion": [{"files": {"files": ("skill.zip", stamper(word="sealed"))}}],
@@ -91,6 +93,7 @@ def valid_requests(story, ids):
         "execCommands": [{"json": commands}, {"json": commands | {"stream": True}}],
         "exportSession": [{"params": {"format": name}} for name in ("archive", "markdown", "anthropic")],
         "getResponse": [{}, {"ids": {"response_id": background}, "params": {"stream": True}}],
+        "getUsage": [{}, {"params": {"group_by": "day,key,model"}}],
         "importSession": [{"content": story.archive}],
         "importTables": [{"json": {"file_id": ids["file_id"]}}],
         "loadSkills": [{"json": {"skills": [{"type": "skill_reference", "skill_id": ids["skill_id"]}]}}],

@@ -14,9 +14,12 @@ from skillyard.portability.exports import Exports
 from skillyard.portability.imports import Imports
 from skillyard.portability.pruning import Pruner
 from skillyard.projects.admission import Admission
+from skillyard.projects.budget import Budgets
 from skillyard.projects.cipher import Cipher
+from skillyard.projects.keys import Keys
 from skillyard.projects.retries import Attempts, ResultCache
 from skillyard.projects.secrets import Secrets
+from skillyard.projects.usage import UsageReports
 from skillyard.runs.conversations import Conversations
 from skillyard.runs.service import Runs
 from skillyard.sessions.sessions import Sessions
@@ -32,6 +35,9 @@ from skillyard.workspaces.service import Workspaces
 class Services:
     storage: Storage
     admission: Admission
+    keys: Keys
+    usage: UsageReports
+    budgets: Budgets
     attempts: Attempts
     replies: ResultCache[list[Message]]
     cipher: Cipher

@@ -18,17 +18,25 @@ T = TypeVar("T")
 _SETTING_FLAGS = ("data_dir", "host", "port")
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command `--data-dir` and `--config`, and the `Configuration` as its first argument."""
-
-    @click.option("--data-dir", type=click.Path(file_okay=False), help="The data folder. Default: ./skillyard-data.")
-    @click.option(
+def settings_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `--data-dir` and `--config`."""
+    data_dir = click.option(
+        "--data-dir", type=click.Path(file_okay=False), help="The data folder. Default: ./skillyard-data."
+    )
+    config = click.option(
         "--config",
         type=click.Path(dir_okay=False, path_type=Path),
         envvar="SKILLYARD_CONFIG",
         show_envvar=True,
         help="The settings file. Default: ./skillyard.toml, if there is one.",
     )
+    return data_dir(config(command))
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the `settings_options`, and the `Configuration` as its first argument."""
+
+    @settings_options
     @wraps(command)
     def configured(config: Path | None, **arguments: Any) -> None:
         from skillyard.server.configuration import load

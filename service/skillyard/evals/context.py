@@ -59,7 +59,9 @@ class EvalContext:
     async def respond(self, request: ResponseRequest, once_as: str | None = None) -> Response:
         """With `once_as`, a second call gives the first one's response, in any process."""
         caller = await self.caller()
-        return await self.deps.runs.respond(caller, request, Attempt.of(caller, b"evaluation", once_as))
+        response = await self.deps.runs.respond(caller, request, Attempt.of(caller, b"evaluation", once_as))
+        require_budget(response)
+        return response
 
     async def create_container(self, new: NewContainer) -> Workspace:
         """At the project's limit, this is worth another try if one of our own trials will free a container."""
@@ -77,6 +79,13 @@ class EvalContext:
         with suppress(NotFound):
             await self.deps.runs.deps.workspaces.delete(self.evaluation.project, container_id, purge=False)
         self.containers.discard(container_id)
+
+
+def require_budget(response: Response) -> None:
+    """Work that the project's budget cut short says nothing about the skill, so it must not be graded."""
+    for warning in response.warnings:
+        if warning.code == "token_budget_exceeded":
+            raise RateLimited(warning.message, code="token_budget_exceeded")
 
 
 async def when_there_is_room(work: Callable[[], Awaitable[T]]) -> T:

@@ -17,10 +17,11 @@ from skillyard.errors import (
     Unavailable,
 )
 from skillyard.evals import judge, queries
-from skillyard.evals.context import EvalContext, when_there_is_room
+from skillyard.evals.context import EvalContext, require_budget, when_there_is_room
 from skillyard.evals.planning import Package
 from skillyard.evals.records import EvalError
 from skillyard.evals.state import Evidence, StoredTrial
+from skillyard.projects.usage import Account
 from skillyard.runs.wire.request import ResponseRequest
 from skillyard.runs.wire.response import Response
 from skillyard.runs.wire.tool_options import ShellTool
@@ -109,6 +110,7 @@ class TrialRun:
         for body in bodies:
             if isinstance(body, events.ResponseFinished) and body.error:
                 raise SkillyardError(body.error.message, code=body.error.code)
+        require_budget(work)
         if work.status == "cancelled":
             raise SkillyardError("The trial's response was cancelled.", code="trial_cancelled")
         if any(warning.code in ("command_interrupted", "command_stopped") for warning in work.warnings):
@@ -136,7 +138,7 @@ class TrialRun:
         results = []
         for command in self._case.checks:
             call = calls.ShellCall(commands=[command], stdin=answer[:_MAX_STDIN], max_output_length=judge.MAX_EVIDENCE)
-            results += (await workspace.shell(call)).output
+            results += (await workspace.shell(call, by=Account(self._context.evaluation.key_id))).output
         if any(result.ending not in ("exited", "timed_out") for result in results):
             raise _interrupted()
         return results

@@ -4,17 +4,21 @@ import re
 import secrets
 import time
 from collections.abc import Collection
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
-from msgspec import Struct
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
-from skillyard.errors import InvalidRequest, NotFound, Unauthenticated
+from skillyard.errors import InvalidRequest, NotFound, RateLimited, Unauthenticated
 from skillyard.ids import new_id
+from skillyard.paging import Page, PageRequest
 from skillyard.projects.callers import DEFAULT_PROJECT, Caller, Scope
 from skillyard.projects.schema import api_keys
-from skillyard.storage.catalog import Catalog
+from skillyard.storage.catalog import Catalog, serialize
 from skillyard.storage.digests import digest_of
+
+MAX_KEYS = 1000
 
 # Project names become folder names and object keys.
 _PROJECT = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
@@ -22,6 +26,16 @@ _PROJECT = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
 _CACHE_SECONDS = 1.0
 
 _OPERATOR = Caller(DEFAULT_PROJECT, "key_operator", frozenset({"admin"}))
+
+
+class NewKey(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """An unknown field is refused, so that nobody takes a key to be narrower than it is, or of another project."""
+
+    scopes: Annotated[list[Scope], Meta(min_length=1, max_length=100)]
+    name: Annotated[str, Meta(max_length=256, pattern=r"^[^\x00]*$")] | None = None
+    store_default: Annotated[
+        bool | None, Meta(description="Whether to store a response that leaves `store` out. Null: as the server does.")
+    ] = None
 
 
 class Key(Struct, frozen=True):
@@ -32,6 +46,13 @@ class Key(Struct, frozen=True):
     created_at: int
     revoked_at: int | None
     store_default: bool | None = None
+    object: Literal["api_key"] = "api_key"
+
+
+class CreatedKey(Key, frozen=True, kw_only=True):
+    """Only the hash of `secret` is stored, so it cannot be shown again."""
+
+    secret: str
 
 
 def new_secret() -> str:
@@ -54,20 +75,22 @@ class Keys:
                 f"{project!r} cannot name a project. Use up to 63 lower-case letters, digits, hyphens and underscores.",
                 code="invalid_project",
             )
-        secret = new_secret()
-        key = Key(new_id("key"), project, name, sorted(set(scopes)), int(time.time()), None, store_default)
-        await self._catalog.execute(
-            sa.insert(api_keys).values(
-                id=key.id,
-                project=project,
-                name=name,
-                scopes=" ".join(key.scopes),
-                secret_digest=_digest(secret),
-                created_at=key.created_at,
-                store_default=store_default,
-            )
-        )
-        return key, secret
+        return await self._catalog.write(lambda db: _insert(db, project, scopes, name, store_default))
+
+    async def issue(self, project: str, new: NewKey) -> CreatedKey:
+        """Make a key at the request of one of the project's admins. Unlike the operator, they are held to a limit."""
+
+        def write(db: sa.Connection) -> tuple[Key, str]:
+            serialize(db, f"keys:{project}")
+            valid = sa.select(sa.func.count()).where(api_keys.c.project == project, api_keys.c.revoked_at.is_(None))
+            if db.execute(valid).scalar_one() >= MAX_KEYS:
+                raise RateLimited(
+                    f"A project can have {MAX_KEYS:,} valid keys. Revoke one first.", code="too_many_keys", retry=False
+                )
+            return _insert(db, project, new.scopes, new.name, new.store_default)
+
+        key, secret = await self._catalog.write(write)
+        return CreatedKey(**asdict(key), secret=secret)
 
     async def authenticate(self, secret: str) -> Caller:
         digest = _digest(secret)
@@ -96,13 +119,50 @@ class Keys:
             query = query.where(api_keys.c.project == project)
         return [_key(row) for row in await self._catalog.rows(query)]
 
-    async def revoke(self, key_id: str) -> Key:
+    async def page(self, project: str, request: PageRequest) -> Page[Key]:
+        query = request.narrow(sa.select(api_keys).where(api_keys.c.project == project), api_keys.c.id)
+        return Page.of([_key(row) for row in await self._catalog.rows(query)], request)
+
+    async def get(self, project: str, key_id: str) -> Key:
+        if (row := await self._catalog.row(sa.select(api_keys).where(_is(project, key_id)))) is None:
+            raise _not_found(key_id)
+        return _key(row)
+
+    async def revoke(self, project: str | None, key_id: str) -> Key:
+        """A `project` of None is for the operator, and finds the key in any project."""
         revoked_at = sa.func.coalesce(api_keys.c.revoked_at, int(time.time()))
-        statement = sa.update(api_keys).where(api_keys.c.id == key_id).values(revoked_at=revoked_at)
+        statement = sa.update(api_keys).where(_is(project, key_id)).values(revoked_at=revoked_at)
         row = await self._catalog.write(lambda db: db.execute(statement.returning(api_keys)).first())
         if row is None:
-            raise NotFound(f"There is no key {key_id!r}. `skillyard keys list` shows them.", code="key_not_found")
+            raise _not_found(key_id)
+        self._recent.clear()
         return _key(row)
+
+
+def _insert(
+    db: sa.Connection, project: str, scopes: Collection[Scope], name: str | None, store_default: bool | None
+) -> tuple[Key, str]:
+    secret = new_secret()
+    statement = sa.insert(api_keys).values(
+        id=new_id("key"),
+        project=project,
+        name=name,
+        scopes=" ".join(sorted(set(scopes))),
+        secret_digest=_digest(secret),
+        created_at=int(time.time()),
+        store_default=store_default,
+    )
+    return _key(db.execute(statement.returning(api_keys)).one()), secret
+
+
+def _is(project: str | None, key_id: str) -> sa.ColumnElement[bool]:
+    return (api_keys.c.id == key_id) & (sa.true() if project is None else api_keys.c.project == project)
+
+
+def _not_found(key_id: str) -> NotFound:
+    return NotFound(
+        f"There is no key {key_id!r}. `skillyard keys list` and GET /v1/keys show them.", code="key_not_found"
+    )
 
 
 def _digest(secret: str) -> str:

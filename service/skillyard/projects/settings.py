@@ -16,3 +16,6 @@ class ProjectSettings(Struct, frozen=True, kw_only=True):
     project_max_bytes: Annotated[
         int, Meta(ge=0, description="Stored bytes at which a project can no longer add anything. 0 is no limit.")
     ] = 0
+    project_max_tokens_per_day: Annotated[
+        int, Meta(ge=0, description="Input and output tokens that one project may use in a UTC day. 0 is no limit.")
+    ] = 0

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from skillyard.files.files import Files
 from skillyard.models.routing import Models
+from skillyard.projects.budget import Budgets
 from skillyard.projects.cipher import Cipher
 from skillyard.runs.settings import RunSettings
 from skillyard.sessions.sessions import Sessions
@@ -35,6 +36,7 @@ class Dependencies(Struct, frozen=True, kw_only=True):
     cipher: Cipher
     models: Models
     sessions: Sessions
+    budgets: Budgets
 
     @property
     def settings(self) -> RunSettings:

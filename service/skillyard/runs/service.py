@@ -130,13 +130,21 @@ class Runs:
         preparation = Preparation(self._runners, caller, request)
         id = new_id("resp")
         credentials = encrypt_servers(request.mcp_servers, self.deps.cipher, id) if request.background else None
-        lease = RunLease(id=id, project=caller.project, epoch=1, background=request.background, credentials=credentials)
+        lease = RunLease(
+            id=id,
+            project=caller.project,
+            key_id=caller.key_id,
+            epoch=1,
+            background=request.background,
+            credentials=credentials,
+        )
         while (admitted := await self.leases.admit(lease, attempt)) is not lease:
             if first := await self._first_result(admitted, request):
                 return first
         keyed = attempt.idempotency_key is not None
         try:
             with self.scheduler.preparing(lease):
+                await self.deps.budgets.check(caller.project)
                 mark = await self.results.mark(caller.project) if keyed else None
                 runner = await preparation.open(lease, keyed=keyed)
         except BaseException:

@@ -28,6 +28,7 @@ from skillyard.portability.imports import Imports
 from skillyard.portability.pruning import Pruner
 from skillyard.portability.settings import ArchiveSettings
 from skillyard.projects.admission import Admission
+from skillyard.projects.budget import Budgets
 from skillyard.projects.cipher import Cipher, stored_key
 from skillyard.projects.erasures import Erasures
 from skillyard.projects.keys import Keys, new_secret
@@ -36,6 +37,7 @@ from skillyard.projects.retries import KEY_SECONDS, Attempts, ResultCache
 from skillyard.projects.secret_settings import SecretSettings
 from skillyard.projects.secrets import Secrets
 from skillyard.projects.settings import ProjectSettings
+from skillyard.projects.usage import UsageReports
 from skillyard.runs.conversations import Conversations
 from skillyard.runs.dependencies import Dependencies
 from skillyard.runs.service import Runs
@@ -96,6 +98,8 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
     keys = Keys(storage.catalog, settings[ProjectSettings].api_key or _saved_api_key(storage))
     cipher = _cipher(settings[SecretSettings], storage)
     secrets = Secrets(storage.catalog, cipher)
+    usage = UsageReports(storage.catalog)
+    budgets = Budgets(usage, settings[ProjectSettings])
 
     network = Network(settings[EgressSettings], cipher, secrets)
     host = await _start_host(settings, stack, storage, skills, network)
@@ -122,6 +126,7 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
         cipher=cipher,
         models=models,
         sessions=sessions,
+        budgets=budgets,
     )
     runs = Runs(dependencies)
     if storage.catalog.embedded:
@@ -142,6 +147,9 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
     services = Services(
         storage=storage,
         admission=Admission(keys, quotas),
+        keys=keys,
+        usage=usage,
+        budgets=budgets,
         attempts=Attempts(storage.catalog),
         replies=ResultCache(Erasures(storage.catalog), max_bytes=32 << 20, seconds=KEY_SECONDS),
         cipher=cipher,

@@ -14,7 +14,7 @@ from skillyard.paging import Page, PageRequest
 from skillyard.skills import queries
 from skillyard.skills.records import VersionUsage
 from skillyard.skills.schema import usage, versions
-from skillyard.storage.catalog import insert
+from skillyard.storage.catalog import accumulate, insert
 from skillyard.storage.prepared import Prepared
 
 _COUNTS = ("attached", "opened", "commands", "failed_commands")
@@ -65,9 +65,7 @@ def _upsert(db: sa.Connection) -> sa.Insert:
         versions.c.skill_id == sa.bindparam("of_skill_id"),
         versions.c.number == sa.bindparam("of_number"),
     )
-    statement = insert(db, usage).from_select([*usage.primary_key, *_COUNTS], living)
-    sums = {name: usage.c[name] + statement.excluded[name] for name in _COUNTS}
-    return statement.on_conflict_do_update(index_elements=usage.primary_key, set_=sums)
+    return accumulate(insert(db, usage).from_select([*usage.primary_key, *_COUNTS], living), _COUNTS)
 
 
 _ADD = Prepared(_upsert)

@@ -5,7 +5,7 @@ import hashlib
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
@@ -155,6 +155,12 @@ class Catalog:
 def insert(db: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update` on either database."""
     return sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def accumulate(statement: sqlite.Insert | postgresql.Insert, counters: Iterable[str]) -> sa.Insert:
+    """Make an `insert` add these columns to those of a row that is there already."""
+    sums = {name: statement.table.c[name] + statement.excluded[name] for name in counters}
+    return statement.on_conflict_do_update(index_elements=statement.table.primary_key, set_=sums)
 
 
 def serialize(db: sa.Connection, name: str, *, shared: bool = False) -> None:

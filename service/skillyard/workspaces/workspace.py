@@ -13,6 +13,7 @@ from skillyard.errors import InvalidRequest, NotFound, SkillyardError, Unavailab
 from skillyard.journal import logs
 from skillyard.journal.events import Event
 from skillyard.paging import Page, PageRequest
+from skillyard.projects.usage import Account
 from skillyard.skills.library import Library
 from skillyard.skills.references import ResolvedSkill
 from skillyard.skills.registry import Skills
@@ -72,13 +73,13 @@ class Workspace:
         finally:
             staying.cancel()
 
-    async def shell(self, call: ShellCall, emit: Emit | None = None) -> ShellResult:
-        """Cancelling the task ends the commands; what they wrote is still captured."""
+    async def shell(self, call: ShellCall, emit: Emit | None = None, *, by: Account) -> ShellResult:
+        """Cancelling the task ends the commands; what they wrote is still captured. They count as usage of `by`."""
         if slugs := named_by(call):
             await self._place_from_library(slugs)
         if searches(call):
             call = replace(call, commands=[await answer(command, self.find_skills) for command in call.commands])
-        return await self.perform(Shell(call), emit)
+        return await self.perform(Shell(call, by), emit)
 
     async def jobs(self) -> list[str]:
         """The commands that yielded and are still running."""

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from skillyard.api.handlers import Caller, Permission, Wired
 from skillyard.api.spec import EVENT_STREAM
 from skillyard.api.sse import event_stream
+from skillyard.projects.usage import Account
 from skillyard.workspaces.calls import OutputDelta, ShellCall, ShellResult
 from skillyard.workspaces.tasks import relay
 from skillyard.workspaces.workspace import Workspace
@@ -83,14 +84,15 @@ async def exec_commands(
         yield_ms=data.yield_ms,
         parallel=data.parallel,
     )
+    by = Account(caller.key_id)
     if not data.stream:
-        return await workspace.shell(call)
+        return await workspace.shell(call, by=by)
     await workspace.wake()  # Before the stream starts, so that an error still gets an HTTP status.
-    return cast("ShellResult", event_stream(_events(workspace, call)))
+    return cast("ShellResult", event_stream(_events(workspace, call, by)))
 
 
-async def _events(workspace: Workspace, call: ShellCall) -> AsyncGenerator[tuple[str, object]]:
-    async with aclosing(relay(lambda emit: workspace.shell(call, emit))) as items:
+async def _events(workspace: Workspace, call: ShellCall, by: Account) -> AsyncGenerator[tuple[str, object]]:
+    async with aclosing(relay(lambda emit: workspace.shell(call, emit, by=by))) as items:
         async for item in items:
             if item is not None:
                 name = "exec.output" if isinstance(item, OutputDelta) else "exec.completed"

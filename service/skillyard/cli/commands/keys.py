@@ -94,7 +94,7 @@ def revoke(configuration: "Configuration", key_id: str, as_json: bool) -> None:
         ]
         if len(ids) > 1:
             raise Failure(f"{len(ids)} keys are named {key_id!r}. Give an id: {', '.join(ids[:5])}.")
-        return await keys.revoke(ids[0] if ids else key_id)
+        return await keys.revoke(None, ids[0] if ids else key_id)
 
     key = on_storage(configuration, work)
     if as_json:

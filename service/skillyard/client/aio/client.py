@@ -8,11 +8,13 @@ from skillyard.client.aio.containers import AsyncContainers
 from skillyard.client.aio.evals import AsyncEvals
 from skillyard.client.aio.feeds import AsyncFeeds
 from skillyard.client.aio.files import AsyncFiles
+from skillyard.client.aio.keys import AsyncKeys
 from skillyard.client.aio.responses import AsyncResponses
 from skillyard.client.aio.secrets import AsyncSecrets
 from skillyard.client.aio.sessions import AsyncSessions
 from skillyard.client.aio.skills import AsyncSkills
 from skillyard.client.aio.transport import AsyncTransport
+from skillyard.client.aio.usage import AsyncUsage
 from skillyard.client.aio.webhooks import AsyncWebhooks
 from skillyard.client.settings import find_server
 from skillyard.client.types.base import Notice
@@ -48,10 +50,12 @@ class AsyncClient:
         self.evals = AsyncEvals(http)
         self.feeds = AsyncFeeds(http)
         self.files = AsyncFiles(http)
+        self.keys = AsyncKeys(http)
         self.responses = AsyncResponses(http)
         self.secrets = AsyncSecrets(http)
         self.sessions = AsyncSessions(http)
         self.skills = AsyncSkills(http)
+        self.usage = AsyncUsage(http)
         self.webhooks = AsyncWebhooks(http)
         self.run = self.responses.run
 

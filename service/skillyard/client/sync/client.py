@@ -10,11 +10,13 @@ from skillyard.client.sync.containers import Containers
 from skillyard.client.sync.evals import Evals
 from skillyard.client.sync.feeds import Feeds
 from skillyard.client.sync.files import Files
+from skillyard.client.sync.keys import Keys
 from skillyard.client.sync.responses import Responses
 from skillyard.client.sync.secrets import Secrets
 from skillyard.client.sync.sessions import Sessions
 from skillyard.client.sync.skills import Skills
 from skillyard.client.sync.transport import Transport
+from skillyard.client.sync.usage import Usage
 from skillyard.client.sync.webhooks import Webhooks
 from skillyard.client.types.base import Notice
 
@@ -49,10 +51,12 @@ class Client:
         self.evals = Evals(http)
         self.feeds = Feeds(http)
         self.files = Files(http)
+        self.keys = Keys(http)
         self.responses = Responses(http)
         self.secrets = Secrets(http)
         self.sessions = Sessions(http)
         self.skills = Skills(http)
+        self.usage = Usage(http)
         self.webhooks = Webhooks(http)
         self.run = self.responses.run
 

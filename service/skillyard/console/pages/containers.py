@@ -13,6 +13,7 @@ from skillyard.console.previews import preview
 from skillyard.console.rendering import Page, page, redirect, url
 from skillyard.paging import Page as Listing
 from skillyard.paging import PageRequest
+from skillyard.projects.usage import Account
 from skillyard.storage.digests import Blob
 from skillyard.tables.records import ImportOptions, Query, Source
 from skillyard.workspaces.calls import ShellCall
@@ -126,7 +127,7 @@ async def shell_page(container_id: FromPath[str], request: Request, services: Wi
 async def run_command(container_id: FromPath[str], request: Request, services: Wired) -> Page:
     command = required(await read_fields(request), "command")
     workspace = await services.workspaces.open(request.auth.project, container_id)
-    result = await workspace.shell(ShellCall(commands=[command]))
+    result = await workspace.shell(ShellCall(commands=[command]), by=Account(request.auth.key_id))
     return await page(request, "containers/ran.html", command=command, result=result)
 
 

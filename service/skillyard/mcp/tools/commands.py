@@ -10,6 +10,7 @@ from skillyard.mcp.artifacts import link_to
 from skillyard.mcp.context import Context
 from skillyard.mcp.tools.base import CONTAINER_ID, Tool, in_container, open_container, result
 from skillyard.models import prompt
+from skillyard.projects.usage import Account
 from skillyard.runs.loop.tool import BadCall, arguments_of
 from skillyard.runs.tools.shell_arguments import ShellArguments
 from skillyard.runs.tools.shell_functions.base import Contents, Reader, ShellFunction
@@ -43,7 +44,7 @@ class Shell(Tool):
         unknown = arguments_of(call, dict[str, msgspec.Raw]).keys() - {CONTAINER_ID, *ShellArguments.__struct_fields__}
         if unknown:
             raise BadCall(f"shell takes no `{min(unknown)[:100]}`. Call it again, and do that in the command itself.")
-        return await _run(await open_container(context, call), action, arguments.yield_ms or None)
+        return await _run(context, await open_container(context, call), action, arguments.yield_ms or None)
 
 
 class Function(Tool):
@@ -61,7 +62,7 @@ class Function(Tool):
 
     async def run(self, context: Context, call: FunctionCall) -> types.CallToolResult:
         workspace = await open_container(context, call)
-        return await _run(workspace, self._function.action(call, await Contents.of(workspace), _READER))
+        return await _run(context, workspace, self._function.action(call, await Contents.of(workspace), _READER))
 
 
 def _with_container(tool: prompt.Tool) -> prompt.Tool:
@@ -73,13 +74,16 @@ def _with_container(tool: prompt.Tool) -> prompt.Tool:
     return in_container(tool.name, tool.description, properties, tool.parameters["required"])
 
 
-async def _run(workspace: Workspace, action: ShellAction, yield_ms: int | None = None) -> types.CallToolResult:
+async def _run(
+    context: Context, workspace: Workspace, action: ShellAction, yield_ms: int | None = None
+) -> types.CallToolResult:
     fields = msgspec.structs.asdict(action)
     try:
         msgspec.convert(fields, ExecRequest)
     except msgspec.ValidationError as error:
         raise BadCall(f"Not run: {error}. Send fewer or shorter commands, with no NUL character.") from None
-    ran = await workspace.shell(ShellCall(last_frames=True, yield_ms=yield_ms, **fields))
+    call = ShellCall(last_frames=True, yield_ms=yield_ms, **fields)
+    ran = await workspace.shell(call, by=Account(context.caller.key_id))
     rendered = await rendered_by(action, ran.output, workspace, _READER)
     notes = [*rendered.notes, *await skill_path_notes(action, ran.output, workspace), *_files_note(ran.artifacts)]
     return result(

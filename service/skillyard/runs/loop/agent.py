@@ -110,7 +110,7 @@ class Agent:
                 choice = "auto" if hosted and choice != "none" else choice
             if self._is_root:
                 self._run.raise_if_suspended()
-            if reason := self._run.limit_reached():
+            if reason := await self._run.limit_reached():
                 return reason
             if invalid_steps >= _MAX_INVALID_STEPS:
                 message = f"In {invalid_steps} steps in a row, the model made only calls that could not be run."

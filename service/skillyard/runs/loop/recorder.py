@@ -1,22 +1,29 @@
-"""Records a response's events: in memory at once, and for a stored response in the catalog at each commit."""
+"""Records a response's events: in memory at once, and for a stored response in the catalog at each commit.
+
+Each commit also adds its events to the project's usage, whether or not they are stored.
+"""
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 import sqlalchemy as sa
 
 from skillyard.journal.events import Event, seal
+from skillyard.projects import usage
 from skillyard.runs.store import frames
 from skillyard.runs.store.leases import RunLease
 from skillyard.runs.wire.feed import Feed
 from skillyard.sessions import queries
-from skillyard.sessions.events import Body, Fact, ResponseFinished
+from skillyard.sessions.events import Body, Fact, ModelReplied, ResponseFinished, ResponseStarted
 from skillyard.sessions.history import History
 from skillyard.storage.catalog import Catalog
 
 _Work = Callable[[sa.Connection], None]
 
 _DELAY_SECONDS = 0.05
+_UNSTORED_DELAY_SECONDS = 1
+"""An unstored run commits only to count its tokens. A crash loses those of this last interval."""
 
 
 class Recorder:
@@ -45,6 +52,12 @@ class Recorder:
         return [fact.body for fact in self.facts if fact.body is not None]
 
     @property
+    def account(self) -> usage.Account:
+        started = self.facts[0].body
+        assert isinstance(started, ResponseStarted)
+        return usage.Account(self.lease.key_id, started.model)
+
+    @property
     def acted(self) -> bool:
         """Whether a retry of the request must not run it again. The next commit writes this to the lease."""
         return self._acted
@@ -71,7 +84,8 @@ class Recorder:
         self._head = event.id
         self.events.append(event)
         self.facts.append(Fact(event.id, agent, body))
-        self._commit_soon()
+        if self.session_id or isinstance(body, ModelReplied):
+            self._commit_soon()
         return event
 
     async def about_to_act(self, *, flush: bool) -> None:
@@ -103,8 +117,10 @@ class Recorder:
             self._timer.cancel()
 
     def _commit_soon(self) -> None:
-        if self._commits_by_timer and self.session_id and not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(_DELAY_SECONDS, self._start_commit)
+        if self._commits_by_timer and not self._timer:
+            stored = self.session_id is not None
+            delay = _DELAY_SECONDS if stored else _UNSTORED_DELAY_SECONDS
+            self._timer = asyncio.get_running_loop().call_later(delay, partial(self._start_commit, flush=stored))
 
     def _start_commit(self, first: _Work | None = None, flush: bool = True) -> asyncio.Task[None]:
         if self._timer:
@@ -124,6 +140,7 @@ class Recorder:
         sealed = self.events[self._committed :]
         bodies = [fact.body for fact in self.facts[self._committed :] if fact.body is not None]
         self._committed = len(self.events)
+        counts = _counts_of(bodies)
         ending = next((body for body in bodies if isinstance(body, ResponseFinished)), None)
         # Only events that name new blobs or trees are indexed at once. The rest wait for the last commit.
         indexed = (
@@ -145,6 +162,16 @@ class Recorder:
                 for work in self._at_end:
                     work(db)
                 lease.finish(db)
+            usage.add(db, lease.project, self.account, counts)
 
         # Clients see frames and the ending as soon as they are committed, so those must reach the disk.
         await self._catalog.write(write, flush=flush or bool(batch or ending))
+
+
+def _counts_of(bodies: list[Body]) -> usage.Counts:
+    replies = [body.usage for body in bodies if isinstance(body, ModelReplied)]
+    return usage.Counts(
+        responses=sum(isinstance(body, ResponseStarted) for body in bodies),
+        input_tokens=sum(reply.input_tokens for reply in replies),
+        output_tokens=sum(reply.output_tokens for reply in replies),
+    )

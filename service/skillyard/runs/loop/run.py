@@ -13,6 +13,7 @@ from skillyard.models.model import Model
 from skillyard.models.reply import Stop
 from skillyard.models.routing import Models
 from skillyard.notices import Notice
+from skillyard.projects.budget import Budgets
 from skillyard.runs.loop.recorder import Recorder
 from skillyard.runs.settings import RunSettings
 from skillyard.runs.wire.output import Output, Slot
@@ -37,6 +38,7 @@ class Run:
         recorder: Recorder,
         output: Output,
         models: Models,
+        budgets: Budgets,
         settings: RunSettings,
         *,
         keyed: bool = False,
@@ -51,6 +53,7 @@ class Run:
         self.stack = AsyncExitStack()
         """Closed when this process is done with the run, whether the run has ended or is suspended."""
         self._models = models
+        self._budgets = budgets
         self._max_steps = settings.max_steps
         self._keyed = keyed
         self._unfinished = list(unfinished)
@@ -168,7 +171,10 @@ class Run:
                 case events.ToolCalled(call=call) if call.name in hosted:
                     self.count_tool_call()
 
-    def limit_reached(self) -> Reason | None:
+    async def limit_reached(self) -> Reason | None:
+        # The budget comes first, since nothing may be awaited between the check of the steps and their count.
+        if await self._over_budget():
+            return "max_output_tokens"
         if self.output_tokens_left == 0:
             return "max_output_tokens"
         if self._steps >= self._max_steps:
@@ -176,6 +182,18 @@ class Run:
             self.warn(Notice(code="step_limit", message=message))
             return "max_messages"
         return None
+
+    async def _over_budget(self) -> bool:
+        if not self._budgets.limit:
+            return False
+        await self.recorder.commit(flush=False)  # So that the project's figure includes this run's last step.
+        try:
+            await self._budgets.check(self.project)
+        except RateLimited as spent:
+            if not any(warning.code == spent.code for warning in self._warnings):
+                self.warn(Notice(code="token_budget_exceeded", message=spent.message))
+            return True
+        return False
 
     def ends_with(self, stop: Stop) -> bool:
         """A call that the upstream's own token limit cut off can be made again. At the request's limit it cannot."""

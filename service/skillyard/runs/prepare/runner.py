@@ -98,8 +98,11 @@ class RunnerFactory:
         names_agents = bool(request.multi_agent and request.multi_agent.enabled)
         output = Output(feed, names_agents=names_agents, next_index=max(taken, default=-1) + 1)
         unfinished = [Slot(feed, index, item) for index, item in begun.items()]
-        run = Run(request, recorder, output, self.deps.models, self.deps.settings, keyed=keyed, unfinished=unfinished)
-        return Runner(run, RunContainer(run, self.deps), self._providers)
+        deps = self.deps
+        run = Run(
+            request, recorder, output, deps.models, deps.budgets, deps.settings, keyed=keyed, unfinished=unfinished
+        )
+        return Runner(run, RunContainer(run, deps), self._providers)
 
 
 def _queue_webhooks(recorder: Recorder, db: sa.Connection) -> None:

@@ -30,6 +30,7 @@ class RunLease(Struct, frozen=True, kw_only=True):
     project: str
     epoch: int
     background: bool
+    key_id: str | None = None
     stored_as: str | None = None
     acted: bool = False
     cancelled: bool = False

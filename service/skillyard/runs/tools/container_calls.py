@@ -28,7 +28,7 @@ class ContainerCalls:
         The container runs an id at most once, so in a resumed run this fetches the result or reports it lost.
         """
         try:
-            return await self._container.workspace.shell(call, emit)
+            return await self._container.workspace.shell(call, emit, by=self._run.recorder.account)
         except InvalidRequest as refusal:
             if refusal.code == "container_expired":
                 raise

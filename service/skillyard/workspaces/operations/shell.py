@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from skillyard.errors import SkillyardError
 from skillyard.ids import new_id
 from skillyard.notices import Notice
-from skillyard.skills import usage
+from skillyard.projects import usage
+from skillyard.skills import usage as skill_usage
 from skillyard.storage.prepared import Prepared, insert_missing
 from skillyard.workspaces import events
 from skillyard.workspaces.calls import CommandOutput, Emit, ShellCall, ShellResult, Status, Timeout
@@ -44,6 +45,7 @@ _FINISH = Prepared(sa.update(calls).where(_CALL))
 
 class Shell(Operation[ShellResult], frozen=True):
     call: ShellCall
+    by: usage.Account
 
     @property
     def repeatable(self) -> bool:
@@ -55,7 +57,7 @@ class Shell(Operation[ShellResult], frozen=True):
             await under_way.wait()
         ended = live.calls[call_id] = asyncio.Event()
         try:
-            return await _Execution(live, self.call, call_id, emit).run()
+            return await _Execution(live, self.call, self.by, call_id, emit).run()
         finally:
             del live.calls[call_id]
             ended.set()
@@ -75,9 +77,10 @@ class ShellResultOf(Repeatable[ShellResult | None], frozen=True):
 
 
 class _Execution:
-    def __init__(self, live: LiveContainer, call: ShellCall, call_id: str, emit: Emit) -> None:
+    def __init__(self, live: LiveContainer, call: ShellCall, by: usage.Account, call_id: str, emit: Emit) -> None:
         self._live = live
         self._call = call
+        self._by = by
         self._id = call_id
         self._limits = CallLimits.of(call, live.settings)
         self._commands = [CommandRun(live, self._limits, index, emit) for index in range(len(call.commands))]
@@ -180,12 +183,14 @@ class _Execution:
             )
             commit.hold(blobs=result.output_digests)
             if uses := uses_of_call(self._call, output, live.state.skills.skills):
-                commit.also(lambda db: usage.add(db, live.project, uses))
+                commit.also(lambda db: skill_usage.add(db, live.project, uses))
             if self._call.id is None:
                 commit.log("exec.finished", events.ExecFinished(id=self._id, result=result))
             else:
                 row = {"of": live.id, "call": self._id, "result": pack(result)}
                 commit.also(lambda db: _FINISH.run(db, row))
+            counts = usage.Counts(commands=sum(one.ending != "not_run" for one in output))
+            commit.also(lambda db: usage.add(db, live.project, self._by, counts))
         return result
 
     def _status(self) -> Status:

@@ -1,0 +1,47 @@
+from datetime import date
+from typing import Annotated, Literal
+
+from litestar import Router, get
+from litestar.params import QueryParameter
+from msgspec import Struct
+
+from skillyard.api.handlers import Caller, Permission, Wired
+from skillyard.errors import InvalidRequest
+from skillyard.projects.budget import DailyBudget
+from skillyard.projects.usage import DIMENSIONS, Dimension, UsageRow
+
+
+class UsageReport(Struct, kw_only=True):
+    """`budget` is today's, whatever days the rows cover. It is null if the server sets none."""
+
+    object: Literal["list"] = "list"
+    data: list[UsageRow]
+    budget: DailyBudget | None
+
+
+@get("/", operation_id="getUsage", needs=Permission.READ)
+async def get_usage(
+    services: Wired,
+    caller: Caller,
+    group_by: Annotated[
+        list[str] | None,
+        QueryParameter(description="Any of `day`, `key` and `model`, repeated or with commas. Default: one total."),
+    ] = None,
+    since: Annotated[date | None, QueryParameter(description="The first day, as YYYY-MM-DD in UTC.")] = None,
+    until: Annotated[date | None, QueryParameter(description="The last day, which is included.")] = None,
+) -> UsageReport:
+    """Add up the project's responses, tokens and commands. Unstored, failed and erased runs count too."""
+    rows = await services.usage.rows(caller.project, _dimensions(group_by or []), since, until)
+    return UsageReport(data=rows, budget=await services.budgets.of(caller.project))
+
+
+def _dimensions(group_by: list[str]) -> list[Dimension]:
+    names = {name.strip() for value in group_by for name in value.split(",")} - {""}
+    if unknown := names.difference(DIMENSIONS):
+        raise InvalidRequest(
+            f"`group_by` takes day, key and model, not {min(unknown)[:100]!r}.", code="invalid_value", param="group_by"
+        )
+    return [name for name in DIMENSIONS if name in names]
+
+
+router = Router("/usage", tags=["Usage"], route_handlers=[get_usage])
