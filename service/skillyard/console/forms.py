@@ -1,9 +1,15 @@
 """Forms with no files. Those with files are read as the API's uploads are."""
 
+from collections.abc import Iterable
+from typing import TypeVar
 from urllib.parse import parse_qsl
+
+import msgspec
 
 from skillyard.api.handlers import Request
 from skillyard.errors import InvalidRequest, TooLarge
+
+T = TypeVar("T")
 
 MAX_FORM_BYTES = 512 << 10
 
@@ -26,3 +32,18 @@ def required(fields: dict[str, str], name: str) -> str:
     if not fields.get(name, "").strip():
         raise InvalidRequest(f"Fill in the {name}.", code="invalid_request", param=name)
     return fields[name]
+
+
+def checked(fields: dict[str, str], names: Iterable[str], noun: str) -> list[str]:
+    """Those of these checkboxes that were ticked. At least one must be."""
+    if not (ticked := [name for name in names if name in fields]):
+        raise InvalidRequest(f"Choose at least one {noun}.", code="invalid_request")
+    return ticked
+
+
+def convert(values: object, kind: type[T]) -> T:
+    """Hold a form to the limits of the API's own request."""
+    try:
+        return msgspec.convert(values, kind)
+    except msgspec.ValidationError as error:
+        raise InvalidRequest(f"The form is not valid: {error}.", code="invalid_request") from None

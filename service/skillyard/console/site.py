@@ -10,7 +10,7 @@ from skillyard.api.failures import no_such_route
 from skillyard.api.handlers import Request
 from skillyard.api.services import Services
 from skillyard.console import auth
-from skillyard.console.pages import blobs, containers, evals, runs, sessions, sign_in, skills
+from skillyard.console.pages import blobs, containers, evals, runs, sessions, settings, sign_in, skills, webhooks
 from skillyard.console.rendering import Page, failure, redirect, url
 from skillyard.errors import NotFound
 from skillyard.storage.digests import digest_of
@@ -52,6 +52,8 @@ def site(services: Services) -> Router:
         *sessions.routes,
         *runs.routes,
         *blobs.routes,
+        *settings.routes,
+        *webhooks.routes,
         sign_in.sign_out,
     ]
     inside = Router("/", route_handlers=signed_in, before_request=admit)
