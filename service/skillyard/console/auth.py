@@ -12,12 +12,15 @@ from skillyard.api.handlers import Request
 from skillyard.api.services import Services
 from skillyard.api.uploads import is_form
 from skillyard.console.forms import read_fields
+from skillyard.console.rendering import is_fetch
 from skillyard.errors import Damaged, Forbidden, Unauthenticated
 from skillyard.projects.cipher import Cipher
 
 COOKIE = "skillyard_console"
 LIFETIME_SECONDS = 12 * 3600
 _CIPHER_CONTEXT = "console cookie 1"
+_SEND_AGAIN = "You have signed in again since this page was loaded. Send the form once more."
+_RELOAD = "This form is out of date, or was sent without scripts. Reload the page."
 
 
 class _SignIn(Struct, frozen=True):
@@ -30,7 +33,8 @@ class _SignIn(Struct, frozen=True):
 
 async def sign_in(services: Services, request: Request, key: str) -> Cookie:
     await services.admission.authenticate(key)
-    content = msgspec.json.encode(_SignIn(key, secrets.token_urlsafe(24), int(time.time()) + LIFETIME_SECONDS))
+    request.state["csrf"] = token = secrets.token_urlsafe(24)
+    content = msgspec.json.encode(_SignIn(key, token, int(time.time()) + LIFETIME_SECONDS))
     return _cookie(request, services.cipher.encrypt(content.decode(), _CIPHER_CONTEXT), LIFETIME_SECONDS)
 
 
@@ -75,7 +79,7 @@ async def _require_token(request: Request, expected: str) -> None:
     if token is None and not is_form(request):
         token = (await read_fields(request)).get("csrf")
     if not secrets.compare_digest((token or "").encode(), expected.encode()):
-        raise Forbidden("This form is out of date, or was sent without scripts. Reload the page.", code="csrf_failed")
+        raise Forbidden(_SEND_AGAIN if is_fetch(request) else _RELOAD, code="csrf_failed")
 
 
 def _cookie(request: Request, value: str, seconds: int) -> Cookie:

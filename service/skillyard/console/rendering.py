@@ -15,6 +15,8 @@ from markupsafe import Markup
 from skillyard.api.failures import explain
 from skillyard.api.handlers import Permission, Request
 from skillyard.console.markdown import render_markdown
+from skillyard.console.messages import plain_message
+from skillyard.errors import SkillyardError
 
 Page = Response[bytes]
 
@@ -37,7 +39,8 @@ async def page(request: Request, template: str, **context: Any) -> Page:
 
 def redirect(request: Request, location: str) -> Page:
     """The console's script follows a redirect itself: `fetch` would load the page once for nothing."""
-    return Response(b"", status_code=204 if _is_fetch(request) else 303, headers={"location": location})
+    headers = {"location": location} | _token_header(request)
+    return Response(b"", status_code=204 if is_fetch(request) else 303, headers=headers)
 
 
 def url(*steps: object, **query: object) -> str:
@@ -49,16 +52,25 @@ def url(*steps: object, **query: object) -> str:
 def failure(request: Request, exception: Exception) -> Page:
     error = explain(exception)
     request.state["error_code"] = error.code
-    if error.status == 401:
-        here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-        return redirect(
-            request, url("sign-in", next=here if request.method == "GET" and not _is_fetch(request) else None)
-        )
-    return _render(request, "failure.html", {"error": error}, error.status)
+    if error.status != 401:
+        return refusal(request, error)
+    if is_fetch(request):
+        return _render(request, "signed_out.html", {}, error.status)
+    here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+    return redirect(request, url("sign-in", next=here if request.method == "GET" else None))
 
 
-def _is_fetch(request: Request) -> bool:
+def refusal(request: Request, error: SkillyardError) -> Page:
+    return _render(request, "failure.html", {"status": error.status, "message": plain_message(error)}, error.status)
+
+
+def is_fetch(request: Request) -> bool:
     return "x-csrf-token" in request.headers
+
+
+def _token_header(request: Request) -> dict[str, str]:
+    """Lets a page that was loaded under an earlier sign-in go on."""
+    return {"x-csrf-token": request.state["csrf"]} if is_fetch(request) and "csrf" in request.state else {}
 
 
 def _render(request: Request, template: str, context: dict[str, Any], status: int = 200) -> Page:
@@ -72,10 +84,11 @@ def _render(request: Request, template: str, context: dict[str, Any], status: in
             may={each.name.lower(): bool(caller and caller.may(each)) for each in Permission},
             csrf=request.state.get("csrf", ""),
             section=request.scope["path"].removeprefix("/console/").partition("/")[0],
-            frame="fragment.html" if _is_fetch(request) else "layout.html",
+            frame="fragment.html" if is_fetch(request) else "layout.html",
         )
     )
-    return Response(text.encode(errors="replace"), status_code=status, media_type="text/html", headers=_HEADERS)
+    headers = _HEADERS | _token_header(request)
+    return Response(text.encode(errors="replace"), status_code=status, media_type="text/html", headers=headers)
 
 
 @cache

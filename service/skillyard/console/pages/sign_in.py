@@ -6,7 +6,7 @@ from litestar.params import FromQuery
 from skillyard.api.handlers import Permission, Request, Wired
 from skillyard.console import auth
 from skillyard.console.forms import read_fields
-from skillyard.console.rendering import Page, page, redirect, url
+from skillyard.console.rendering import Page, is_fetch, page, redirect, refusal, url
 from skillyard.errors import Unauthenticated
 
 _is_own_page = re.compile(r"/console/[a-z][!-~]*").fullmatch
@@ -25,6 +25,8 @@ async def sign_in(request: Request, services: Wired) -> Page:
     try:
         cookie = await auth.sign_in(services, request, fields.get("key", "").strip())
     except Unauthenticated as error:
+        if is_fetch(request):
+            return refusal(request, error)
         reply = await page(request, "sign_in.html", next=wanted, problem=error.message)
         reply.status_code = error.status
         return reply

@@ -1,44 +1,46 @@
-// Forms are sent from here so that a refusal leaves what was typed in place. Only the server's own pages are ever
-// inserted as HTML.
+// Forms are sent from here so that a refusal leaves what was typed in place.
 
-const headers = { "x-csrf-token": document.querySelector("meta[name=csrf]").content };
-const NEWS_MILLISECONDS = 1000;
+import { complaint, contentOf, localize, parse, request } from "./requests.js";
+import "./timeline.js";
 
-function localize(root) {
-  for (const time of root.querySelectorAll("time")) {
-    const moment = new Date(time.dateTime);
-    const year = moment.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
-    time.title = moment.toString();
-    time.textContent = moment.toLocaleString([], { year, month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
-  }
-}
-
-function parse(html) {
-  const holder = document.createElement("template");
-  holder.innerHTML = html;
-  localize(holder.content);
-  return holder.content;
-}
-
-function complaint(text) {
-  return Object.assign(document.createElement("p"), { className: "notice error", role: "alert", textContent: text });
-}
-
-// `gather` may take a while, as a dropped folder does, and the form is busy meanwhile.
-async function send(form, gather) {
+// `ask` makes the request, and returns an address to go to or something to show. The form is busy meanwhile.
+async function whileBusy(form, ask) {
   if (form.ariaBusy) return;
   form.ariaBusy = "true";
-  let shown;
-  try {
-    const reply = await fetch(form.getAttribute("action"), { method: "POST", headers, body: await gather() });
-    if (reply.headers.has("location")) return location.assign(reply.headers.get("location"));
-    const isPage = reply.headers.get("content-type")?.startsWith("text/html");
-    shown = isPage ? parse(await reply.text()) : complaint(`The server answered ${reply.status}.`);
-  } catch (error) {
-    shown = complaint(`The request did not get through (${error.message}).`);
-  }
+  const outcome = await ask().catch((error) => complaint(`The request did not get through (${error.message}).`));
+  if (typeof outcome === "string") return location.assign(outcome);
   form.ariaBusy = null;
-  form.querySelector("output")["keep" in form.dataset ? "prepend" : "replaceChildren"](shown);
+  if (outcome) form.querySelector("output")["keep" in form.dataset ? "prepend" : "replaceChildren"](outcome);
+}
+
+// `gather` may take a while, as a dropped folder does.
+function send(form, gather) {
+  return whileBusy(form, async () => {
+    const reply = await request(form.getAttribute("action"), { method: "POST", body: await gather() });
+    if (reply.ok && form.dataset.receipt) return keepReceipt(form.dataset.receipt, await reply.text());
+    return reply.headers.get("location") ?? contentOf(reply);
+  });
+}
+
+// A form that only reads leaves the page once the next page is known to exist.
+function look(form) {
+  const address = `${form.getAttribute("action")}?${new URLSearchParams(fieldsOf(form))}`;
+  return whileBusy(form, async () => {
+    const reply = await request(address);
+    return reply.ok ? address : contentOf(reply);
+  });
+}
+
+// The server keeps no receipt, so the tab's history does.
+function keepReceipt(address, receipt) {
+  history.replaceState({ receipt }, "", address);
+  showReceipt();
+}
+
+function showReceipt() {
+  if (!history.state?.receipt) return;
+  document.querySelector("main").replaceChildren(parse(history.state.receipt));
+  document.querySelector("h1").focus();
 }
 
 function fieldsOf(form) {
@@ -77,9 +79,10 @@ async function filesUnder(entry) {
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  if (form.method !== "post" || "plain" in form.dataset) return;
+  if (event.defaultPrevented || "plain" in form.dataset || (form.method === "get" && !form.querySelector("output"))) return;
   event.preventDefault();
-  if (!form.dataset.confirm || confirm(form.dataset.confirm)) send(form, () => bodyOf(form, chosenIn(form)));
+  if (form.method === "get") look(form);
+  else if (!form.dataset.confirm || confirm(form.dataset.confirm)) send(form, () => bodyOf(form, chosenIn(form)));
 });
 
 document.addEventListener("keydown", (event) => {
@@ -125,32 +128,21 @@ for (const input of document.querySelectorAll("[data-filter]")) {
     const words = input.value.toLowerCase().split(/\s+/);
     for (const choice of document.querySelectorAll(input.dataset.filter)) {
       const text = choice.textContent.toLowerCase();
-      choice.hidden = !choice.querySelector(":checked") && !words.every((word) => text.includes(word));
+      choice.hidden = !choice.querySelector("input:checked") && !words.every((word) => text.includes(word));
     }
   });
 }
 
-// The timeline's last item says where to ask for more. Each answer replaces it, and the last has no such item.
-async function follow(timeline) {
-  for (let last; (last = timeline.querySelector(":scope > [data-news]")); ) {
-    await new Promise((wake) => setTimeout(wake, NEWS_MILLISECONDS));
-    try {
-      const reply = await fetch(last.dataset.news, { headers });
-      if (reply.headers.has("location") || reply.status === 404) break;
-      if (reply.status !== 200) continue;
-      const news = parse(await reply.text());
-      const watching = !("still" in last.dataset) && last.getBoundingClientRect().top < innerHeight;
-      last.replaceWith(news);
-      if (watching) timeline.lastElementChild?.scrollIntoView({ block: "nearest" });
-    } catch {
-      last.firstElementChild.textContent = "Waiting for the server…";
-    }
-  }
-  history.replaceState(null, "", timeline.dataset.page);
-  location.reload();
-}
+// A ticked box may have further fields, which are fetched when they are first needed.
+document.addEventListener("change", async ({ target }) => {
+  const address = target.dataset.more;
+  if (!address) return;
+  delete target.dataset.more;
+  target.closest("label").after(await contentOf(await request(address)));
+});
 
+addEventListener("beforeunload", (event) => document.querySelector("[data-receipt][aria-busy]") && event.preventDefault());
 addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => (form.ariaBusy = null)));
+for (const input of document.querySelectorAll("[data-utc-offset]")) input.value = -new Date().getTimezoneOffset();
 localize(document);
-const live = document.querySelector("[data-news]");
-if (live) follow(live.parentElement);
+showReceipt();
