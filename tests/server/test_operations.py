@@ -87,7 +87,7 @@ def test_a_full_project_can_add_nothing_until_it_deletes_and_the_server_collects
 
 def test_an_upload_over_the_limit_is_refused_and_leaves_nothing(limited):
     api = limited.project()
-    with pytest.raises(openai.APIStatusError, match="5,000 bytes") as refusal:
+    with pytest.raises(openai.APIStatusError, match=r"4\.9 KiB") as refusal:
         api.openai.files.create(file=("a", bytes(5001)), purpose="batch")
     assert refusal.value.status_code == 413
     assert [path for path in limited.data_dir.glob("scratch/*/*") if path.is_file()] == []

@@ -29,7 +29,7 @@ FORKS = "import os, time\nfor _ in range(100):\n    os.fork() or (time.sleep(2),
         ("python3 -c 'b = b\"x\" * (400 << 20)'", "Out of memory: the container's memory limit is 128 MiB"),
         (f"python3 -c '{FORKS}'", "Too many processes: the container's limit is 32"),
         ("for n in {1..24}; do head -c 1M /dev/zero > $n; done; sleep 100", "Disk full"),
-        ("yes | head -c 50M", f"Too much output: the command was ended at the limit of {MIB} bytes"),
+        ("yes | head -c 50M", "Too much output: the command was ended at the limit of 1 MiB"),
     ],
     ids=["memory", "processes", "disk", "output"],
 )

@@ -12,6 +12,7 @@ from multipart import MultipartError, MultipartSegment, ParserLimitReached, Push
 
 from skillyard.api.handlers import Request
 from skillyard.errors import InvalidRequest, TooLarge
+from skillyard.sizes import format_size
 from skillyard.storage.folder import disk_errors
 
 MAX_FIELD_BYTES = 1 << 20
@@ -133,7 +134,7 @@ class _Spooler:
             self._field_bytes += len(content)
             if self._field_bytes > MAX_FIELD_BYTES:
                 raise TooLarge(
-                    f"The form's text fields are over {MAX_FIELD_BYTES:,} bytes. If `{self._name}` is a file, "
+                    f"The form's text fields are over {format_size(MAX_FIELD_BYTES)}. If `{self._name}` is a file, "
                     "send it with a file name.",
                     code="field_too_large",
                 )
@@ -152,4 +153,4 @@ class _Spooler:
 
 
 def _too_large(max_bytes: int) -> TooLarge:
-    return TooLarge(f"The upload is over the limit of {max_bytes:,} bytes.", code="upload_too_large")
+    return TooLarge(f"The upload is over the limit of {format_size(max_bytes)}.", code="upload_too_large")

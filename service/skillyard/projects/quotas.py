@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from skillyard.errors import RateLimited
 from skillyard.projects.settings import ProjectSettings
+from skillyard.sizes import format_size
 from skillyard.storage.blobs import Blobs
 
 # Measuring reads a row for each blob. The result is cached for this multiple of its duration, within the bounds.
@@ -43,8 +44,9 @@ class Quotas:
             return
         if (used := await self._used(project, limit)) >= limit:
             raise RateLimited(
-                f"Project {project} stores {used:,} bytes, and its limit is {limit:,}. Prune its containers' "
-                "history (POST /containers/{id}/prune, which works over the limit), or delete what it no longer needs.",
+                f"Project {project} stores {format_size(used)}, and its limit is {format_size(limit)}. "
+                "Prune its containers' history (POST /containers/{id}/prune, which works over the limit), or delete "
+                "what it no longer needs.",
                 code="insufficient_quota",
                 retry=False,
             )

@@ -27,6 +27,7 @@ from skillyard.runs.tools.search.settings import SearchSettings
 from skillyard.runs.tools.subagents.settings import SubagentSettings
 from skillyard.server.runtime_settings import RuntimeSettings
 from skillyard.server.settings import ServerSettings
+from skillyard.sizes import format_size
 from skillyard.skills.settings import SkillSettings
 from skillyard.storage.settings import StorageSettings
 from skillyard.tables.settings import TableSettings
@@ -134,7 +135,7 @@ def _read_file(file: Path) -> dict[str, Any]:
         with file.open("rb") as handle:
             content = handle.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
-            raise ValueError(f"it is over {MAX_FILE_BYTES:,} bytes")
+            raise ValueError(f"it is over {format_size(MAX_FILE_BYTES)}")
         text = decode_strictly(content)
         return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except UnicodeError as error:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from skillyard.errors import Damaged, TooLarge
+from skillyard.sizes import format_size
 from skillyard.skills.paths import MAX_DEPTH
 from skillyard.skills.settings import SkillSettings
 from skillyard.storage import trees
@@ -33,7 +34,7 @@ class SkillCache(TreeCache):
         max_entries = max(each.skill_max_files for each in limits) * MAX_DEPTH
         entries = await self._storage.trees.walk(project, digest, max_entries)
         if sum(entry.size for entry in entries.values() if entry.kind == "file") > max_bytes:
-            raise TooLarge(f"Skill {digest} unpacks to over {max_bytes:,} bytes.", code="skill_unpacked_too_large")
+            raise TooLarge(f"Skill {digest} unpacks to over {format_size(max_bytes)}.", code="skill_unpacked_too_large")
         return entries
 
     def _unpack(self, project: str, entries: Mapping[str, Entry], staging: Path) -> None:

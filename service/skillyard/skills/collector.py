@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from skillyard.errors import InvalidRequest, SkillyardError, TooLarge
+from skillyard.sizes import format_size
 from skillyard.skills import paths
 from skillyard.skills.accidents import refusal_advice
 from skillyard.skills.settings import SkillSettings
@@ -42,7 +43,7 @@ class FileCollector:
                 return
             self.add_error(
                 TooLarge(
-                    f"{path}: unpacks to more than the limit of {self.limits.skill_max_file_bytes:,} bytes a file.",
+                    f"{path}: unpacks to over the limit of {format_size(self.limits.skill_max_file_bytes)} a file.",
                     code="skill_file_too_large",
                 )
             )
@@ -95,7 +96,7 @@ class FileCollector:
 
     def too_large_unpacked(self) -> TooLarge:
         return TooLarge(
-            f"The package unpacks to more than the limit of {self.limits.skill_max_unpacked_bytes:,} bytes."
+            f"The package unpacks to more than the limit of {format_size(self.limits.skill_max_unpacked_bytes)}."
             + refusal_advice(self.members),
             code="skill_unpacked_too_large",
         )

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from skillyard.errors import InvalidRequest, TooLarge
 from skillyard.notices import Notice
+from skillyard.sizes import format_size
 from skillyard.skills import accidents, archives, paths, review
 from skillyard.skills.cases import review_cases
 from skillyard.skills.collector import File, FileCollector, Link, Member, combine_errors
@@ -78,7 +79,7 @@ def read_package(parts: Sequence[Part], limits: SkillSettings, *, strict: bool =
 def check_size(size: int, limits: SkillSettings) -> None:
     if size > limits.skill_max_package_bytes:
         raise TooLarge(
-            f"The package is over the limit of {limits.skill_max_package_bytes:,} bytes.", code="skill_too_large"
+            f"The package is over the limit of {format_size(limits.skill_max_package_bytes)}.", code="skill_too_large"
         )
 
 

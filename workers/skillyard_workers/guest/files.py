@@ -21,7 +21,7 @@ async def read(_: Container, stream: Stream, path: bytes, max_bytes: int) -> obj
         if not stat.S_ISREG(info.st_mode):
             raise Refusal("not_a_file", "Not a regular file.")
         if info.st_size > max_bytes:
-            raise Refusal("too_large", f"The file is larger than {max_bytes} bytes.")
+            raise Refusal("too_large", f"The file is larger than {max_bytes / (1 << 20):g} MiB.")
         # A file that grows is read as far as it went when it was opened.
         for offset in range(0, info.st_size, wire.MAX_PAYLOAD):
             await stream.send(wire.DATA, os.read(fd, min(wire.MAX_PAYLOAD, info.st_size - offset)))
@@ -204,7 +204,7 @@ class _Writer:
         disk = self._container.watchdog.disk
         disk.add_written(size)
         if self._limited and await disk.overflowed():
-            raise Refusal("disk_full", f"The container's disk holds at most {disk.limit} bytes.")
+            raise Refusal("disk_full", f"The container's disk holds at most {disk.limit >> 20} MiB.")
 
 
 def _temporary_name() -> str:

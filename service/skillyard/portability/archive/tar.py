@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from skillyard.errors import TooLarge
 from skillyard.portability.archive.layout import BLOB, BLOBS, DOCUMENT, Contents, blob_name, invalid
+from skillyard.sizes import format_size
 from skillyard.skills.tars import TarStream
 
 _CHUNK_BYTES = 1 << 20
@@ -55,7 +56,7 @@ def unpack(source: io.BufferedReader, root: Path, limits: Limits, *, blobs: bool
             if DOCUMENT.fullmatch(name):
                 if (remaining := remaining - size) < 0:
                     raise TooLarge(
-                        f"The archive's logs and transcript are over {limits.document_bytes:,} bytes.",
+                        f"The archive's logs and transcript are over {format_size(limits.document_bytes)}.",
                         code="archive_log_too_large",
                     )
                 documents[name] = b"".join(content)
@@ -74,7 +75,7 @@ def _files(source: io.BufferedReader, limits: Limits) -> Iterator[tuple[str, int
     stream = TarStream(
         gzip.GzipFile(fileobj=source) if source.peek(2).startswith(b"\x1f\x8b") else source,
         limits.total_bytes,
-        lambda: TooLarge(f"The archive unpacks to over {limits.total_bytes:,} bytes.", code="archive_too_large"),
+        lambda: TooLarge(f"The archive unpacks to over {format_size(limits.total_bytes)}.", code="archive_too_large"),
     )
     for count, found in enumerate(stream.members(), 1):
         if count > _MAX_ENTRIES:

@@ -19,6 +19,7 @@ from skillyard.sessions.history import History
 from skillyard.sessions.items import Compaction
 from skillyard.sessions.position import latest_event
 from skillyard.sessions.summary import read_summary
+from skillyard.sizes import format_size
 from skillyard.storage import tree_format
 from skillyard.storage.digests import describe, digest_of, is_digest
 from skillyard.storage.trees import MAX_DEPTH, MAX_ENTRIES
@@ -113,7 +114,7 @@ def needed_blobs(blobs: set[str], trees: set[str], root: Path, sizes: dict[str, 
         """A tree's bytes, entries and height."""
         if digest not in extents and depth <= MAX_DEPTH:
             if digest != tree_format.EMPTY and require(digest) > _MAX_TREE_BYTES:
-                raise invalid(f"tree {digest} is over {_MAX_TREE_BYTES:,} bytes")
+                raise invalid(f"tree {digest} is over {format_size(_MAX_TREE_BYTES)}")
             size = count = height = 0
             for name, entry in read_tree(root, digest).items():
                 below = extent(entry.digest, depth + 1) if entry.kind == "folder" else (0, 0, 0)

@@ -12,6 +12,7 @@ from skillyard.errors import InvalidRequest
 from skillyard.files.files import Files
 from skillyard.runs.tools.placement import Attached
 from skillyard.sessions.items import InputFile, InputImage, InputText
+from skillyard.sizes import format_size
 from skillyard.storage.digests import digest_of
 from skillyard.storage.storage import Storage
 from skillyard.text import decode, media_type
@@ -125,7 +126,7 @@ def _text(name: str, content: bytes) -> str:
 def _refuse_large(name: str, size: int) -> None:
     if size > _MAX_SHOWN_BYTES:
         raise InvalidRequest(
-            f"{name!r} has {size} bytes, and at most {_MAX_SHOWN_BYTES} can be shown to a model. "
+            f"{name!r} has {format_size(size)}, and at most {format_size(_MAX_SHOWN_BYTES)} can be shown to a model. "
             "Attach it as an input_file to a run that has a container.",
             code="file_too_large",
             param="input",

@@ -5,6 +5,7 @@ from typing import Self
 from msgspec import Struct
 
 from skillyard.notices import Notice
+from skillyard.sizes import format_size
 from skillyard.storage.pins import Pins
 from skillyard.workspaces.builds import layout
 from skillyard.workspaces.calls import (
@@ -143,4 +144,4 @@ def _explain(cause: messages.Cause, limits: ContainerLimits) -> str:
         case "disk":
             return f"[Disk full: the container's disk limit is {limits.disk_bytes >> 20} MiB. Delete some files.]\n"
         case "output":
-            return f"[Too much output: the command was ended at the limit of {limits.output_bytes} bytes.]\n"
+            return f"[Too much output: the command was ended at the limit of {format_size(limits.output_bytes)}.]\n"

@@ -11,6 +11,7 @@ from msgspec import Struct
 from skillyard.runs.tools.search.summaries import summaries
 from skillyard.sessions.events import SearchHit
 from skillyard.sessions.items import TextResult
+from skillyard.sizes import format_size
 from skillyard.workspaces.network.rules import EgressRules
 
 _MAX_REPLY_BYTES = 4 << 20
@@ -88,5 +89,5 @@ class Searxng:
             async for chunk in reply.aiter_bytes():
                 content += chunk
                 if len(content) > _MAX_REPLY_BYTES:
-                    raise SearchFailed(f"The search server's answer is over {_MAX_REPLY_BYTES:,} bytes.")
+                    raise SearchFailed(f"The search server's answer is over {format_size(_MAX_REPLY_BYTES)}.")
             return bytes(content)
