@@ -82,6 +82,7 @@ def _commands_during(bench, server, setup, command, containers):
             finally:
                 done.set()
             list(repeating)
+        busy.close()  # The server may have dropped it by now. The next call connects again.
         for container in theirs:
             busy.call("DELETE", container)
     return loaded, idle

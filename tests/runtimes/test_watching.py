@@ -94,7 +94,8 @@ async def test_a_write_through_a_link_that_is_gone_is_seen(watched):
 @pytest.mark.parametrize("runtime", ["gvisor"], indirect=True)
 async def test_changes_are_found_on_gvisor(watched):
     await watched.out("echo new > a/x; rm many/7; mv b c")
-    assert set(await watched.capture()) == {File("a/x", b"new\n"), Removed("many/7"), Removed("b"), Folder("c")}
+    expected = {File("a/x", b"new\n"), Folder("many"), Removed("many/7"), Removed("b"), Folder("c")}
+    assert set(await watched.capture()) == expected
 
 
 async def test_a_file_cannot_be_given_a_name_outside_the_workspace(watched):
