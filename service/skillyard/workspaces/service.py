@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from skillyard.errors import NotFound
 from skillyard.paging import PageRequest
+from skillyard.skills.references import SkillLibrary
 from skillyard.skills.registry import Skills
 from skillyard.storage.digests import Blob
 from skillyard.workspaces import erasing
@@ -16,7 +17,8 @@ from skillyard.workspaces.creation import Creation, NewContainer
 from skillyard.workspaces.host import Host
 from skillyard.workspaces.live_set import LiveSet
 from skillyard.workspaces.operations import control, files
-from skillyard.workspaces.records import Container
+from skillyard.workspaces.operations.skills import same_skills
+from skillyard.workspaces.records import AttachedPackages, Container, Snapshot
 from skillyard.workspaces.replica import Replica
 from skillyard.workspaces.routing import Router
 from skillyard.workspaces.schema import containers
@@ -44,6 +46,25 @@ class Workspaces:
     async def create(self, project: str, new: NewContainer) -> Workspace:
         """All or nothing."""
         return await uninterrupted(self._create(project, new))
+
+    async def fork(self, source: Workspace, snapshot: Snapshot, name: str) -> Workspace:
+        """A copy of `snapshot` with the source's present skills, packages, image and memory limit, and no network."""
+        loaded, container = await source.loaded(), source.container
+        library = [SkillLibrary(digest=loaded.library.digest)] if loaded.library else []
+        async with self._storage.blobs.pinned(source.project) as pins:
+            new = NewContainer(
+                name=name,
+                snapshot=snapshot.digest,
+                attributes=snapshot.attributes,
+                skills=[*await same_skills(self._registry, self._storage, pins, loaded.skills), *library],
+                packages=AttachedPackages(requested=container.packages) if container.packages else None,
+                image=container.image,
+                memory_limit=container.memory_limit,
+            )
+            return await self.create(source.project, new)
+
+    def image_names(self) -> list[str]:
+        return [image.name for image in self._host.images.list()]
 
     async def open(self, project: str, container_id: str) -> Workspace:
         """Raises NotFound (`container_not_found`) or InvalidRequest (`container_expired`). Wakes nothing."""

@@ -1,19 +1,14 @@
 """A new container in place of one that is gone, and what the caller and the model are told of it."""
 
-from contextlib import suppress
-
 from msgspec import Struct
 from msgspec.structs import replace
 
-from skillyard.errors import NotFound
 from skillyard.notices import Notice
 from skillyard.runs.dependencies import Dependencies
 from skillyard.sessions.restore import recorded_library, restore_workspace
 from skillyard.sessions.workspaces import WorkspaceState
-from skillyard.skills.references import ResolvedSkill, SkillReference
 from skillyard.storage.pins import Pins
-from skillyard.workspaces.operations.skills import stored_copy
-from skillyard.workspaces.records import AttachedSkill
+from skillyard.workspaces.operations.skills import same_skills
 from skillyard.workspaces.service import NewContainer
 from skillyard.workspaces.workspace import Workspace
 from skillyard_workers.guest.layout import DATA
@@ -36,7 +31,7 @@ async def replace_container(
         workspace = await deps.workspaces.create(pins.project, new)
         outcome = "Its files, skills and processes were not restored, since no stored session holds them."
     else:
-        kept = [await _same_skill(deps, pins, skill) for skill in gone.skills if keep_skills and not skill.from_library]
+        kept = await same_skills(deps.skills, deps.storage, pins, gone.skills) if keep_skills else []
         library = recorded_library(gone) if keep_skills else []
         new = replace(new, skills=[*new.skills, *kept, *library])
         workspace, warnings = await restore_workspace(deps.workspaces, pins.project, gone, new)
@@ -52,14 +47,3 @@ async def replace_container(
         warnings=[Notice(code="container_gone", message=message), *warnings],
         note=f"The container of the earlier turns is gone, and this is a new one. {outcome}",
     )
-
-
-async def _same_skill(deps: Dependencies, pins: Pins, skill: AttachedSkill) -> ResolvedSkill:
-    """The registry's version while it is there, so that responses go on naming it. Otherwise the session's copy."""
-    if skill.skill_id:
-        reference = SkillReference(skill_id=skill.skill_id, version=skill.version)
-        with suppress(NotFound):
-            (registered,) = await deps.skills.resolve(pins.project, pins, [reference])
-            if registered.digest == skill.digest:
-                return registered
-    return await stored_copy(deps.storage, pins.project, skill)

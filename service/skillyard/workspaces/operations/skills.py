@@ -1,18 +1,19 @@
 """The load step: resolve the references, get the builds, place the trees, render the catalogue."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from skillyard.errors import InvalidRequest
+from skillyard.errors import InvalidRequest, NotFound
 from skillyard.journal import logs
 from skillyard.notices import Notice
 from skillyard.skills.edits import hold_skills
 from skillyard.skills.library import Library, hold_library
 from skillyard.skills.names import slug
 from skillyard.skills.paths import is_manifest
-from skillyard.skills.references import PinnedLibrary, ResolvedSkill, SkillLibrary, SkillRequest
+from skillyard.skills.references import PinnedLibrary, ResolvedSkill, SkillLibrary, SkillReference, SkillRequest
 from skillyard.skills.registry import Skills
 from skillyard.storage.pins import Pins
 from skillyard.storage.storage import Storage
@@ -136,6 +137,24 @@ async def prepare_from_library(
     bare = replace(compose([]), skills=[attached(skill, from_library=True) for skill in resolved])
     built = await loading.complete(bare, resolved, None)
     return PlaceFromLibrary(library.digest, built.skills, built.warnings)
+
+
+async def same_skills(
+    registry: Skills, storage: Storage, pins: Pins, skills: Iterable[AttachedSkill]
+) -> list[ResolvedSkill]:
+    """These skills, to attach to another container. Those that came from a library are left to it."""
+    return [await _same_skill(registry, storage, pins, skill) for skill in skills if not skill.from_library]
+
+
+async def _same_skill(registry: Skills, storage: Storage, pins: Pins, skill: AttachedSkill) -> ResolvedSkill:
+    """The registry's version while it is there, so that responses go on naming it. Otherwise the stored copy."""
+    if skill.skill_id:
+        reference = SkillReference(skill_id=skill.skill_id, version=skill.version)
+        with suppress(NotFound):
+            (registered,) = await registry.resolve(pins.project, pins, [reference])
+            if registered.digest == skill.digest:
+                return registered
+    return await stored_copy(storage, pins.project, skill)
 
 
 async def stored_copy(storage: Storage, project: str, skill: AttachedSkill) -> ResolvedSkill:
