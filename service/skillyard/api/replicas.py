@@ -33,6 +33,7 @@ OPERATIONS: OperationTypes = {
         tables.DropTable,
         tables.ImportTables,
         tables.ListTables,
+        tables.PreviewImport,
         tables.RunQuery,
         Discard,
     )

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from skillyard.notices import Notice
 from skillyard.storage.blobs import Blobs
 from skillyard.storage.digests import Blob
 from skillyard.tables.importer.messages import Sheet
@@ -32,6 +33,7 @@ class Preview(Struct, frozen=True):
     kind: Literal["text", "markdown", "image", "sheets", "none"]
     text: str = ""
     sheets: list[Sheet] = []
+    warnings: list[Notice] = []
     cut: bool = False
 
 
@@ -49,9 +51,9 @@ async def preview(blobs: Blobs, project: str, blob: Blob, name: str) -> Preview:
         return Preview("image")
     if extension in _WORKBOOKS + _DELIMITED:
         async with _sheet_readers:
-            sheets = await preview_sheets(await _start_of(blobs, project, blob, _MAX_WHOLE_BYTES), name)
-        if sheets:
-            return Preview("sheets", sheets=sheets)
+            found = await preview_sheets(await _start_of(blobs, project, blob, _MAX_WHOLE_BYTES), name)
+        if found and found.sheets:
+            return Preview("sheets", sheets=found.sheets, warnings=found.warnings)
         if extension in _WORKBOOKS:
             return Preview("none", "This workbook is empty, damaged, encrypted or too large to preview.")
     content = await _start_of(blobs, project, blob, _MAX_TEXT_BYTES)

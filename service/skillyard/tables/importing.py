@@ -18,10 +18,10 @@ from skillyard.tables.importer.messages import (
     Answer,
     Input,
     Refusal,
-    Sheet,
+    Sheets,
+    Staged,
     StagingRequest,
 )
-from skillyard.tables.records import Imported
 from skillyard.tables.settings import TableSettings
 
 _PROGRAM = Path(__file__).with_name("importer") / "main.py"
@@ -31,7 +31,7 @@ _PREVIEW_SECONDS = 30
 log = structlog.get_logger()
 
 
-async def run_importer(request: StagingRequest, settings: TableSettings) -> Imported:
+async def run_importer(request: StagingRequest, settings: TableSettings) -> Staged:
     names = ", ".join(given.name for given in request.inputs)
     try:
         process = await run_parser(
@@ -69,16 +69,16 @@ async def run_importer(request: StagingRequest, settings: TableSettings) -> Impo
     answer: Answer = msgspec.json.decode(process.stdout, type=Answer)
     if isinstance(answer, Refusal):
         raise InvalidRequest(answer.message, code=answer.code, param=answer.param)
-    return answer.imported
+    return answer
 
 
-async def preview_sheets(content: bytes, name: str) -> list[Sheet] | None:
+async def preview_sheets(content: bytes, name: str) -> Sheets | None:
     """The first cells of a file, as an import reads them before it types them. None if it cannot be read."""
     with tempfile.NamedTemporaryFile(prefix="skillyard-preview-") as file:
         await asyncio.to_thread(Path(file.name).write_bytes, content)
         request = msgspec.json.encode(Input(file.name, name, name))
         try:
             process = await run_parser(_PREVIEW_PROGRAM, request, seconds=_PREVIEW_SECONDS)
-            return msgspec.json.decode(process.stdout, type=list[Sheet])
+            return msgspec.json.decode(process.stdout, type=Sheets)
         except (TimeoutError, msgspec.DecodeError):
             return None

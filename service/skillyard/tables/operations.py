@@ -14,15 +14,17 @@ from skillyard.errors import InvalidRequest, TooLarge
 from skillyard.fairness import FairSemaphore
 from skillyard.storage.folder import disk_errors
 from skillyard.tables.database import Database
-from skillyard.tables.importer.messages import Input, StagingRequest
+from skillyard.tables.importer.messages import Input, Staged, StagingRequest
 from skillyard.tables.importing import run_importer
 from skillyard.tables.inside.schema import DATABASE
-from skillyard.tables.records import DeletedTable, Imported, ImportOptions, Query, Rows, Source, Table
+from skillyard.tables.records import DeletedTable, Imported, ImportOptions, ImportPreview, Query, Rows, Source, Table
 from skillyard.tables.settings import TableSettings
 from skillyard.workspaces.calls import Emit
 from skillyard.workspaces.live import LiveContainer
 from skillyard.workspaces.operations.base import Operation, Repeatable
 from skillyard_workers.cancellation import uninterrupted
+
+_SAMPLE_ROWS = 10
 
 
 class ListTables(Repeatable[list[Table]], frozen=True):
@@ -68,27 +70,20 @@ class ImportTables(Operation[Imported], frozen=True):
         present = await Database(live.guest).stored_tables() if appending or self.path else []
         async with _scratch(live) as folder:
             request = StagingRequest(
-                inputs=[await self._fetch(live, source, folder / str(n)) for n, source in enumerate(self.sources)],
+                inputs=await _fetch(live, self.sources, folder, self.path),
                 options=self.options,
                 database=str(folder / "staging.db"),
                 existing={table.name.lower(): table for table in present if appending},
                 taken=[table.name.lower() for table in present if self.path and table.source != self.path],
             )
             try:
-                async with _import_slots(asyncio.get_running_loop(), self.settings.table_import_concurrency).slot():
-                    staged = await run_importer(request, self.settings)
+                staged = (await _stage(request, self.settings)).imported
             except (InvalidRequest, TooLarge):
                 if self.path and any(table.source == self.path for table in present):
                     await uninterrupted(self._merge(live, None, Imported(tables=[], detected=[])))
                 raise
             # Once the guest may have committed, the capture must follow, or a crash would undo what was seen.
             return await uninterrupted(self._merge(live, Path(request.database), staged))
-
-    async def _fetch(self, live: LiveContainer, source: Source, path: Path) -> Input:
-        with disk_errors(), path.open("wb") as file:
-            async for chunk in live.storage.blobs.stream(live.project, source.digest):
-                await asyncio.to_thread(file.write, chunk)
-        return Input(str(path), source.name, self.path or source.name)
 
     async def _merge(self, live: LiveContainer, staging: Path | None, staged: Imported) -> Imported:
         if_exists = self.options.if_exists
@@ -100,6 +95,42 @@ class ImportTables(Operation[Imported], frozen=True):
             made = [{"name": table.name, "rows": table.rows} for table in staged.tables]
             edit.log("tables.imported", {"files": self.sources, "if_exists": if_exists, "tables": made})
         return imported
+
+
+class PreviewImport(Repeatable[ImportPreview], frozen=True):
+    sources: list[Source]
+    options: ImportOptions
+    settings: TableSettings
+
+    async def apply(self, live: LiveContainer, emit: Emit) -> ImportPreview:
+        present = {table.name.lower(): table for table in await Database(live.guest).stored_tables()}
+        async with _scratch(live) as folder:
+            request = StagingRequest(
+                inputs=await _fetch(live, self.sources, folder),
+                options=self.options,
+                database=str(folder / "staging.db"),
+                existing=present if self.options.if_exists == "append" else {},
+                sample_rows=_SAMPLE_ROWS,
+            )
+            staged = await _stage(request, self.settings)
+        existing = [table.name for table in staged.imported.tables if table.name.lower() in present]
+        return ImportPreview(imported=staged.imported, samples=staged.samples, existing=existing)
+
+
+async def _fetch(live: LiveContainer, sources: list[Source], folder: Path, origin: str | None = None) -> list[Input]:
+    """Copies the sources into `folder`. Their tables will record `origin`, or else the source's name."""
+    inputs = []
+    for number, source in enumerate(sources):
+        with disk_errors(), (path := folder / str(number)).open("wb") as file:
+            async for chunk in live.storage.blobs.stream(live.project, source.digest):
+                await asyncio.to_thread(file.write, chunk)
+        inputs.append(Input(str(path), source.name, origin or source.name))
+    return inputs
+
+
+async def _stage(request: StagingRequest, settings: TableSettings) -> Staged:
+    async with _import_slots(asyncio.get_running_loop(), settings.table_import_concurrency).slot():
+        return await run_importer(request, settings)
 
 
 @cache

@@ -131,6 +131,14 @@ class Binary(Struct, frozen=True):
 Row = tuple[str | int | float | Binary | None, ...]
 
 
+class ImportPreview(Struct, frozen=True, kw_only=True):
+    """What an import would make. `samples` has each table's first rows, and `existing` the names that are in use."""
+
+    imported: Imported
+    samples: dict[str, list[Row]]
+    existing: list[str]
+
+
 class Rows(Struct, frozen=True, kw_only=True):
     """`truncated`: more rows matched than `max_rows` or the limit on bytes let through."""
 

@@ -10,8 +10,8 @@ from skillyard.errors import Conflict, InvalidRequest, TooLarge
 from skillyard.notices import Notice
 from skillyard.tables.inside.schema import DATABASE
 from skillyard.tables.map import render_map
-from skillyard.tables.operations import DropTable, ImportTables, ListTables, RunQuery
-from skillyard.tables.records import DeletedTable, Imported, ImportOptions, Query, Rows, Source, Table
+from skillyard.tables.operations import DropTable, ImportTables, ListTables, PreviewImport, RunQuery
+from skillyard.tables.records import DeletedTable, Imported, ImportOptions, ImportPreview, Query, Rows, Source, Table
 from skillyard.tables.settings import TableSettings
 from skillyard.workspaces.listing import shallow_first
 from skillyard.workspaces.records import Placed
@@ -33,6 +33,10 @@ class Tables:
     async def import_files(self, workspace: Workspace, sources: Sequence[Source], options: ImportOptions) -> Imported:
         """All of the files' tables, or none."""
         return await workspace.perform(ImportTables(list(sources), options, self.settings))
+
+    async def preview(self, workspace: Workspace, sources: Sequence[Source], options: ImportOptions) -> ImportPreview:
+        """Reads the files as `import_files` would, and changes nothing."""
+        return await workspace.perform(PreviewImport(list(sources), options, self.settings))
 
     async def import_placed(self, workspace: Workspace, placed: Sequence[Placed]) -> list[Notice]:
         """Imports the tabular ones among a run's files. One that cannot be imported gives a notice, not an error."""

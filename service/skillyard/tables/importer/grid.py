@@ -113,6 +113,7 @@ Batches = Callable[[], Iterator[Batch]]
 """Starts again from the top each time that it is called."""
 
 Reason = Literal["title", "header", "total", "footnote"]
+UnreadReason = Literal["error", "uncalculated"]
 
 
 class Merge(NamedTuple):
@@ -144,6 +145,10 @@ class Grid:
     notices: list[Notice] = field(default_factory=list)
     cautions: list[Caution] = field(default_factory=list)
     merges: list[Merge] = field(default_factory=list)
+    left: int = 0
+    """The sheet's column, from 0, at which each row starts."""
+    unread: dict[str, UnreadReason] = field(default_factory=dict)
+    """The cells that are given as empty though they are not, by references such as `B7`."""
     set_aside: dict[int, tuple[Reason, Row]] = field(default_factory=dict)
     """The rows that are not data, by line."""
 

@@ -9,6 +9,7 @@ import msgspec
 
 from skillyard.errors import SkillyardError
 from skillyard.tables.importer.messages import OUT_OF_MEMORY, OUT_OF_SPACE, Answer, Refusal, Staged, StagingRequest
+from skillyard.tables.importer.samples import read_samples
 
 # sqlite-utils imports these if they are installed, which costs up to a second and much of the memory allowed.
 sys.modules.update(dict.fromkeys(["numpy", "pandas"]))  # type: ignore[arg-type]
@@ -23,7 +24,9 @@ def main() -> int:
     gc.disable()  # Rows make no cycles, and looking for some among millions of them takes a third of the time.
     answer: Answer
     try:
-        answer = Staged(stage(request))
+        imported = stage(request)
+        samples = read_samples(request.database, imported.tables, request.sample_rows) if request.sample_rows else {}
+        answer = Staged(imported, samples)
     except SkillyardError as error:
         message = error.message.encode(errors="replace").decode()
         answer = Refusal(message=message, code=error.code, param=error.param)

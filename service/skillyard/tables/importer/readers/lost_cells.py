@@ -116,11 +116,23 @@ def _in_xls(data: bytes) -> dict[str, LostCells]:
 
 
 def _reference(row: int, column: int) -> str:
+    return f"{column_letters(column)}{row + 1}"
+
+
+def position_of(reference: str) -> tuple[int, int] | None:
+    """The row and the column, from 0. A writer may leave a cell's reference out."""
+    if not (parts := re.fullmatch(r"([A-Z]{1,3})([0-9]{1,7})", reference)):
+        return None
+    column = sum((ord(letter) - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(parts[1])))
+    return int(parts[2]) - 1, column - 1
+
+
+def column_letters(column: int) -> str:
     letters, column = "", column + 1
     while column:
         column, last = divmod(column - 1, 26)
         letters = chr(ord("A") + last) + letters
-    return f"{letters}{row + 1}"
+    return letters
 
 
 def _local(name: str) -> str:

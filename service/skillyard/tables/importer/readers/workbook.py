@@ -58,6 +58,9 @@ def read_workbook(
         missed = lost.get(title, LostCells())
         _report(grid, missed)
         _, left = sheet.start or (0, 0)  # calamine's rows start at the first column that holds something.
+        grid.left = left
+        grid.unread.update(dict.fromkeys(missed.errors, "error"))
+        grid.unread.update(dict.fromkeys(missed.uncalculated, "uncalculated"))
         grid.merges = [
             Merge(range(top + 1, bottom + 2), range(first - left, last + 1 - left))
             for (top, first), (bottom, last) in sheet.merged_cell_ranges or missed.merged
