@@ -18,18 +18,23 @@ def arguments():
     parser = argparse.ArgumentParser(prog="./run bench agent", description="Gives a real model 24 small tasks.")
     add = parser.add_argument
     add("tasks", nargs="*", metavar="TASK", help=f"by default all: {' '.join(TASKS)}")
-    add("--base-url", help=f"an upstream, whose key is SKILLYARD_MODEL_API_KEY; by default {llama.LARGER} on llama.cpp")
-    add("--model", help="the upstream's name for the model")
-    add("--api", help="the upstream's protocol, as in SKILLYARD_MODEL_API")
+    add("--base-url", help=f"an upstream, with its SKILLYARD_MODEL* variables; by default {llama.LARGER} on llama.cpp")
     add("--python", default=sys.executable, help="measure the Skillyard that this interpreter has installed")
     add("--threads", type=int, default=os.cpu_count(), help="for llama.cpp")
     add("--tuning", action="store_true", help="leave out the held-out tasks, and print each transcript")
     given = parser.parse_args()
     if unknown := set(given.tasks) - set(TASKS):
         parser.error(f"no such task: {' '.join(sorted(unknown))}")
-    if bool(given.base_url) != bool(given.model):
-        parser.error("--base-url and --model go together")
     return given
+
+
+def upstream(given, folder, stack):
+    """The server's variables. Ours count only with `--base-url`, so that none sends traffic by accident."""
+    if given.base_url:
+        named = {name: value for name, value in os.environ.items() if name.startswith("SKILLYARD_MODEL")}
+        return named | {"SKILLYARD_MODEL_BASE_URL": given.base_url}
+    url = stack.enter_context(llama.larger(folder / "llama.log", given.threads))
+    return {"SKILLYARD_MODEL_BASE_URL": url, "SKILLYARD_MODEL": llama.LARGER, "SKILLYARD_MODEL_VISION": "false"}
 
 
 def table(solved):
@@ -51,13 +56,8 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:  # What has been measured by then is still printed.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="skillyard-bench-")))
-        upstream = {
-            "model_base_url": given.base_url or stack.enter_context(llama.larger(folder / "llama.log", given.threads)),
-            "model": given.model or llama.LARGER,
-            "model_api": given.api,
-            "model_api_key": os.environ.get("SKILLYARD_MODEL_API_KEY") if given.base_url else None,
-        }
-        api = stack.enter_context(closing(Server(folder, python=given.python, **upstream).start())).api
+        server = Server(folder, upstream(given, folder, stack), python=given.python)
+        api = stack.enter_context(closing(server.start())).api
         publish_skills(api)
         for task in map(TASKS.get, given.tasks or TASKS):
             if not (given.tuning and task.held_out):
