@@ -32,6 +32,17 @@ async def test_the_migrations_build_exactly_the_declared_schema(catalog):
     assert await catalog.read(lambda db: compare_metadata(MigrationContext.configure(db), metadata)) == []
 
 
+async def test_a_query_that_was_not_read_to_its_end_hides_no_later_change(catalog):
+    def add(name):
+        return catalog.execute(schema.leases.insert().values(name=name, epoch=1, expires_at=0))
+
+    await add("a"), await add("b")
+    names = sa.select(schema.leases.c.name)
+    unread = await catalog.read(lambda db: db.execute(names))
+    await add("c")
+    assert [len(await catalog.rows(names)) for _ in range(20)] == [3] * 20, unread
+
+
 async def test_a_catalog_from_a_newer_release_is_refused(catalog):
     await catalog.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(Unavailable, match="newer Skillyard"):

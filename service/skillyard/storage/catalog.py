@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
+from weakref import WeakSet
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -182,6 +183,27 @@ def driver(db: sa.Connection) -> sqlite3.Connection:
     return connection
 
 
+class _SqliteConnection(sqlite3.Connection):
+    """Closes a transaction's cursors when it ends.
+
+    A query that was not read to its end keeps its snapshot, even after a rollback. Until Python collected the cursor,
+    this connection's later transactions would see old rows.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._cursors: WeakSet[sqlite3.Cursor] = WeakSet()
+
+    def cursor(self, *arguments: Any, **options: Any) -> Any:
+        self._cursors.add(cursor := super().cursor(*arguments, **options))
+        return cursor
+
+    def __exit__(self, *failure: Any) -> Literal[False]:
+        while self._cursors:
+            self._cursors.pop().close()
+        return super().__exit__(*failure)
+
+
 def _sqlite_transaction(db: sa.Connection, writes: bool) -> sqlite3.Connection:
     """The driver commits, or rolls back after any failure. To SQLAlchemy it all looks like one long transaction."""
     if not db.in_transaction():
@@ -194,7 +216,7 @@ def _sqlite_transaction(db: sa.Connection, writes: bool) -> sqlite3.Connection:
 def _sqlite_engine(url: str) -> sa.Engine:
     engine = sa.create_engine(
         url,
-        connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None},
+        connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None, "factory": _SqliteConnection},
         pool_size=_THREADS + 2,
         max_overflow=-1,
         pool_use_lifo=True,
