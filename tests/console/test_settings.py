@@ -63,7 +63,7 @@ def test_a_key_is_made_shown_once_and_revoked(tab, api, expect):
     expect(tab.get_by_role("alert")).to_have_text("Choose at least one scope.")
     tab.problems.clear()
     tab.get_by_label("Use containers").check()
-    tab.get_by_label("Store it", exact=True).check()
+    tab.get_by_label("Store the response").check()
     click(tab, "Create the key")
     as_app = {"authorization": f"Bearer {take_secret(tab)}"}
     key = api.get("/keys")["data"][0]

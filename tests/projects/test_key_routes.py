@@ -1,7 +1,8 @@
 import pytest
 
 from skillyard import Client
-from skillyard.client.errors import Forbidden, Unauthenticated
+from skillyard.client.errors import Forbidden, RateLimited, Unauthenticated
+from skillyard.projects import keys
 from tests.rigs.responses import refusal
 
 
@@ -41,3 +42,15 @@ def test_a_retry_gets_the_same_key_and_its_secret_is_not_on_disk(api):
 def test_a_bad_request_makes_no_key(api, body, cause):
     assert cause in refusal(api, "/keys", **body)["message"]
     assert len(api.get("/keys")["data"]) == 1
+
+
+@pytest.mark.anyio
+async def test_only_a_projects_own_valid_keys_count_toward_its_limit(storage, monkeypatch):
+    monkeypatch.setattr(keys, "MAX_KEYS", 1)
+    service, new = keys.Keys(storage.catalog), keys.NewKey(scopes=["read"])
+    first = await service.issue("ours", new)
+    await service.issue("theirs", new)
+    with pytest.raises(RateLimited, match="Revoke one first"):
+        await service.issue("ours", new)
+    await service.revoke("ours", first.id)
+    assert (await service.issue("ours", new)).revoked_at is None

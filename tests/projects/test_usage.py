@@ -92,13 +92,17 @@ def test_subagents_and_compactions_are_counted(api, model_server):
         return call("wait_agent", {}) if request.results else call("spawn_agent", {"task_name": "a", "message": "Go."})
 
     team, summarizer = model_server.script(turn), model_server.script(lambda _: "A summary.")
-    response = api.openai.beta.responses.create(model=team.name, input="Go.", multi_agent={"enabled": True})
+    response = api.post("/responses", {"model": team.name, "input": "Go.", "multi_agent": {"enabled": True}})
     history = [user("Hello. " * 200), {"role": "assistant", "content": "Hi. " * 200}, user("More.")]
-    compacted = api.openai.responses.compact(model=summarizer.name, input=history)
+    compacted = api.post("/responses/compact", {"model": summarizer.name, "input": history})
 
-    assert total(api) == sum_of(response, compacted, commands=0)
-    assert len(team.requests) == 4 and summarizer.requests
-    assert total(api)["input_tokens"] == sent_to(team, summarizer)
+    assert summarizer.requests and any("[From agent /root]" in request.text for request in team.requests)
+    assert total(api) == {
+        "responses": 2,
+        "input_tokens": sent_to(team, summarizer),
+        "output_tokens": response["usage"]["output_tokens"] + compacted["usage"]["output_tokens"],
+        "commands": 0,
+    }
 
 
 @pytest.mark.slow
@@ -142,9 +146,11 @@ def own(start_module_server, model_server):
 def test_a_killed_run_is_counted_once_and_an_unstored_one_up_to_its_last_step(own, model_server):
     api, other, gates = own.project(), own.project(), (Gate(), Gate())
     running = respond(api, held_after_a_command(model_server, gates[0]), background=True)
-    lost = held_after_a_command(model_server, gates[1])
+    lost = model_server.script(shell("true"), shell("true"), stall(gates[1]))
     with respond(other, lost, stream=True):
         assert all(gate.reached.wait(60) for gate in gates)
+        answered = sum(request.tokens for request in lost.requests[:2])
+        eventually(lambda: total(other)["input_tokens"] == answered)
         own.kill()
     for gate in gates:
         gate.open()
@@ -153,7 +159,7 @@ def test_a_killed_run_is_counted_once_and_an_unstored_one_up_to_its_last_step(ow
     response = ended(api, running.id)
     mine = {"key": api.get("/keys")["first_id"], "key_name": None}
     assert api.get("/usage", group_by="key")["data"] == [mine | sum_of(response, commands=2)]
-    assert (total(other)["responses"], total(other)["input_tokens"]) == (1, lost.requests[0].tokens)
+    assert (total(other)["responses"], total(other)["input_tokens"]) == (1, answered)
 
 
 @pytest.mark.slow
