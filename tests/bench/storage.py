@@ -24,8 +24,8 @@ class _Pair:
         self._minio, self.where = minio, "MinIO" if minio else "a folder"
         self._buckets = [minio.bucket(), minio.bucket()] if minio else []
         settings = {"env": minio.environment, "blob_url": f"s3://{self._buckets[0]}"} if minio else {}
-        self.server, self._wire = stack.enter_context(bench.server(**settings))
-        self._container = self._wire.create()
+        self.server, wire = stack.enter_context(bench.server(**settings))
+        self._container = wire.create()
         self._home = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=bench.folder)))
         (self._home / "work").mkdir()
         self._environment = clean_environment() | (minio.environment if minio else {})
@@ -38,7 +38,8 @@ class _Pair:
         self._run(self._restic, "init")
 
     def ours(self, command):
-        return seconds(self._wire.exec, self._container, command)
+        with closing(Wire(self.server)) as wire:  # A kept one would time out during restic's longer turns.
+            return seconds(wire.exec, self._container, command)
 
     def theirs(self, command):
         return seconds(self._run, "bash", "-c", command) + seconds(self._run, self._restic, "backup", "--quiet", ".")
