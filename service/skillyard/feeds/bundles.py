@@ -16,6 +16,7 @@ from typing import IO
 from cachetools import LRUCache
 from msgspec import Struct
 
+from skillyard.fairness import FairSemaphore
 from skillyard.feeds.index import Kind
 from skillyard.skills.plain_files import MANIFEST, plain_files
 from skillyard.skills.records import SkillFile
@@ -43,20 +44,20 @@ class Bundles:
         self._storage = storage
         self._skills = skills
         self._described: LRUCache[tuple[str, str], Bundle] = LRUCache(_CACHED)
-        self._packing = asyncio.Semaphore(_PACKED_AT_ONCE)
+        self._packing = FairSemaphore(_PACKED_AT_ONCE)
 
     async def describe(self, project: str, skill: ResolvedSkill) -> Bundle:
         """Raises TooLarge if copies in place of its links would take the skill over the limits of a package."""
         key = project, skill.digest
         if key not in self._described:
-            async with self._packing:
+            async with self._packing.slot():
                 if key not in self._described:  # Another request may have done it meanwhile.
                     files = await plain_files(self._skills, project, skill)
                     self._described[key] = await asyncio.to_thread(self._describe, project, files)
         return self._described[key]
 
     async def stream(self, project: str, skill: ResolvedSkill) -> AsyncGenerator[bytes]:
-        async with self._packing:
+        async with self._packing.slot():
             spool = await asyncio.to_thread(self._pack, project, await plain_files(self._skills, project, skill))
         with spool:
             while chunk := await asyncio.to_thread(spool.read, READ_BYTES):

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from skillyard.errors import NotFound, RateLimited, TooLarge
+from skillyard.fairness import work_for
 from skillyard.feeds.bundles import Bundles
 from skillyard.feeds.index import MAX_DESCRIPTION, DiscoveryIndex, IndexEntry
 from skillyard.feeds.schema import feeds
@@ -116,6 +117,7 @@ class Feeds:
     async def _open(self, token: str) -> tuple[str, Library]:
         if not (row := await self._catalog.row(sa.select(feeds).where(feeds.c.token_digest == _digest(token)))):
             raise NotFound("There is no feed at this URL. It may have been revoked.", code="feed_not_found")
+        work_for(row.project)
         try:
             return row.project, await self._skills.libraries.pin(row.project, row.label)
         except NotFound:  # No skill has the label just now.
