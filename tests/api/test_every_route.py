@@ -69,8 +69,7 @@ def ids(owner, model_server):
     script = model_server.script(shell("echo made > made.txt"), "Done.")
     response = owner.post("/responses", {"model": script.name, "input": "Go.", "tools": [HOSTED_SHELL], "store": True})
     owner.post("/secrets", {"name": "TOKEN", "value": "the owner's secret", "domains": ["api.test"]})
-    # Nothing is ever sent to it: the owner has no background run, and never asks for a test.
-    endpoint = {"name": "App", "url": "https://api.test/hook", "event_types": ["response.failed"]}
+    endpoint = {"name": "App", "url": "http://hooks.test/", "event_types": ["response.failed"]}
     return {
         "key_id": owner.post("/keys", {"scopes": ["read"]})["id"],
         "feed_id": owner.post("/feeds", {})["id"],

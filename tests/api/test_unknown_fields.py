@@ -28,20 +28,25 @@ def warned(reply):
 def test_every_route_warns_of_or_refuses_what_it_does_not_use(server, owner, ids, model_server):
     model = model_server.script(*["Done."] * 9).name
     endpoint = {"name": "App", "url": "http://hooks.test/", "event_types": ["response.failed"]}
-    owner.post(f"/webhook_endpoints/{ids['webhook_endpoint_id']}", endpoint)
+    cases = {"model": model_server.script(lambda _: "Done.").name, "trials": 1, **test_every_route.CASES}
+    unpublished = test_every_route.REQUESTS["/v1/skills/{skill_id}/evals"]["json"]
     run = {"json": {"model": model, "input": "Go."}}
     background = owner.post("/responses", run["json"] | {"background": True})["id"]
     archive = owner.http.get(f"/sessions/{ids['session_id']}/export").content
     requests = test_every_route.REQUESTS | {
         "/v1/containers": {"json": {"name": "box"}},
         "/v1/conversations": {"json": {}},
+        "/v1/feeds": {"json": {}},
         "/v1/files": {"files": {"file": ("a", b"a")}, "data": {"purpose": "batch"}},
+        "/v1/keys": {"json": {"scopes": ["read"]}},
         "/v1/responses": run,
         "/v1/responses/compact": run,
         "/v1/responses/input_tokens": run,
         "/v1/secrets": {"json": {"name": "OTHER", "value": "another secret", "domains": ["api.test"]}},
         "/v1/sessions/import": {"content": archive},
         "/v1/skills": {"files": {"files": ("other.zip", skill_zip("other"))}},
+        "/v1/skills/{skill_id}/evals": {"json": unpublished | cases},
+        "/v1/skills/{skill_id}/versions/{version}/evals": {"json": cases},
         "/v1/webhook_endpoints": {"json": endpoint},
     }
 
@@ -52,16 +57,15 @@ def test_every_route_warns_of_or_refuses_what_it_does_not_use(server, owner, ids
             request[part] = request.get(part, {}) | {"surplus": "1"}
         names = ids | ({"file_id": ids["container_file_id"]} if path.startswith("/v1/containers/") else {})
         names |= {"response_id": background} if "/responses/" in path else {}
+        names |= {"version": "2"} if method == "delete" else {}  # The first has a label and an evaluation.
         url = path.removeprefix("/v1").format(**names)
         return owner.http.request(method, url, params={"extra": "1"}, **request)
 
     paths = httpx.get(f"{server.url}/openapi.json", timeout=60).json()["paths"]
     routes = [(method, path) for path, operations in paths.items() for method in operations]
-    owner.post("/skills/demo/versions", files={"files": ("s.zip", skill_zip(files={"new": "1"}))}, data={"default": 1})
+    owner.post("/skills/demo/versions", files={"files": ("s.zip", skill_zip(files={"new": "1"}))})
     # Deletes come last, and the parts of a thing before the thing.
     for method, path in sorted(routes, key=lambda route: (route[0] == "delete", -len(route[1]))):
-        if method == "delete" and path.endswith("{version}"):
-            owner.post("/skills/demo", {"default_version": "2"})
         reply, expected = send(method, path, surplus=True), {"extra", "surplus"}
         if reply.status_code == 400 and "surplus" in reply.json()["error"]["message"]:
             reply, expected = send(method, path, surplus=False), {"extra"}
@@ -151,3 +155,7 @@ def test_a_likely_wrong_route_points_to_the_right_one(api, path, hint):
 def test_the_root_leads_a_browser_to_the_console(api):
     assert api.http.get(api.url, headers={"accept": "text/html"}).headers["location"].startswith("/console")
     assert "/console" in api.http.get(api.url).json()["error"]["message"]
+
+
+def test_a_missing_body_is_named(api):
+    assert "needs a JSON object as its body" in api.http.post("/keys").json()["error"]["message"]

@@ -45,6 +45,8 @@ def explain(exception: BaseException) -> SkillyardError:
             return Unavailable(
                 f"The server's disk failed ({exception.strerror}).", code="disk_unavailable", retry=False
             )
+        case ValidationException(extra=[{"message": "'data'"}, *_]):  # Litestar's words for a body that is missing.
+            return InvalidRequest("This route needs a JSON object as its body, if only {}.", code="invalid_request")
         case ValidationException(extra=[{"message": message, **where}, *_]):
             param = None if where.get("key") in (None, "data") else str(where["key"])
             return InvalidRequest(f"Invalid {param or 'request'}: {message}.", code="invalid_request", param=param)
