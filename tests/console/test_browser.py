@@ -146,7 +146,7 @@ def test_a_container_is_driven_by_keyboard_and_a_refusal_keeps_what_was_typed(ta
     tab.goto(f"/console/containers/{box.id}/shell")
     tab.get_by_label("Command").fill(f"echo '{PICTURE}' > a.svg\necho '{MARKUP}'; exit 3")
     tab.keyboard.press("Control+Enter")
-    expect(tab.locator("main output .badge")).to_have_text("exit code 3")
+    expect(tab.locator("main output .badge:visible")).to_have_text("exit code 3")
     assert_shown_as_text(tab)
     follow(tab, "a.svg")
     expect(tab.get_by_alt_text("Preview of a.svg")).to_have_js_property("naturalWidth", 70)
@@ -154,6 +154,7 @@ def test_a_container_is_driven_by_keyboard_and_a_refusal_keeps_what_was_typed(ta
 
     tab.goto(f"/console/containers/{box.id}/tables")
     tab.get_by_label("Choose files").set_input_files(examples.SALES)
+    press(tab, "Import")
     tab.get_by_label("Query").fill("select nonsense from sales")
     tab.keyboard.press("Control+Enter")
     expect(tab.get_by_role("alert")).to_contain_text("nonsense")

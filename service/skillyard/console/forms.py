@@ -34,6 +34,11 @@ def required(fields: dict[str, str], name: str) -> str:
     return fields[name]
 
 
+def lines_of(fields: dict[str, str], name: str) -> list[str]:
+    """The lines of a text area that are not blank."""
+    return [line.strip() for line in fields.get(name, "").split("\n") if line.strip()]
+
+
 def checked(fields: dict[str, str], names: Iterable[str], noun: str) -> list[str]:
     """Those of these checkboxes that were ticked. At least one must be."""
     if not (ticked := [name for name in names if name in fields]):

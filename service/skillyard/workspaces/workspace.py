@@ -189,6 +189,10 @@ class Workspace:
             Snapshot(id=row.id, digest=row.digest, attributes=row.attributes, created_at=row.created_at) for row in rows
         ]
 
+    async def refresh(self) -> None:
+        """Captures what background processes have written to /mnt/data. A sleeping container is not woken."""
+        await self.perform(control.Refresh())
+
     async def files(self) -> list[ContainerFile]:
         """The current files, as last captured, by path."""
         query = listing.current(self.id).order_by(schema.files.c.path)
@@ -196,7 +200,7 @@ class Workspace:
 
     async def page_of_files(self, request: PageRequest) -> Page[ContainerFile]:
         if request.after is None:
-            await self.perform(control.Refresh())
+            await self.refresh()
         rows = await self._catalog.rows(request.narrow(listing.current(self.id), schema.files.c.id))
         return Page.of([listing.file_of(row) for row in rows], request)
 
@@ -221,7 +225,7 @@ class Workspace:
 
     async def archive(self) -> AsyncGenerator[bytes]:
         """All of /mnt/data as a tar file."""
-        await self.perform(control.Refresh())
+        await self.refresh()
         state = await self._state()
         tree = await tree_of(self._storage, self.project, state.snapshot, DATA)
         entries = await self._storage.trees.walk(self.project, tree)

@@ -1,7 +1,10 @@
 // Forms are sent from here so that a refusal leaves what was typed in place.
 
-import { complaint, contentOf, localize, parse, request } from "./requests.js";
+import { complaint, contentOf, localize, parse, request, swap } from "./requests.js";
 import "./timeline.js";
+
+// The files that each drop zone was last given, which a button in its reply sends again.
+const dropped = new WeakMap();
 
 // `ask` makes the request, and returns an address to go to or something to show. The form is busy meanwhile.
 async function whileBusy(form, ask) {
@@ -10,13 +13,14 @@ async function whileBusy(form, ask) {
   const outcome = await ask().catch((error) => complaint(`The request did not get through (${error.message}).`));
   if (typeof outcome === "string") return location.assign(outcome);
   form.ariaBusy = null;
-  if (outcome) form.querySelector("output")["keep" in form.dataset ? "prepend" : "replaceChildren"](outcome);
+  if (outcome) form.querySelector("output").replaceChildren(swap(outcome));
 }
 
 // `gather` may take a while, as a dropped folder does.
-function send(form, gather) {
+function send(form, gather, button) {
   return whileBusy(form, async () => {
-    const reply = await request(form.getAttribute("action"), { method: "POST", body: await gather() });
+    const address = button?.getAttribute("formaction") ?? form.getAttribute("action");
+    const reply = await request(address, { method: "POST", body: await gather() });
     if (reply.ok && form.dataset.receipt) return keepReceipt(form.dataset.receipt, await reply.text());
     return reply.headers.get("location") ?? contentOf(reply);
   });
@@ -81,8 +85,9 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   if (event.defaultPrevented || "plain" in form.dataset || (form.method === "get" && !form.querySelector("output"))) return;
   event.preventDefault();
-  if (form.method === "get") look(form);
-  else if (!form.dataset.confirm || confirm(form.dataset.confirm)) send(form, () => bodyOf(form, chosenIn(form)));
+  if (form.method === "get") return look(form);
+  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return;
+  send(form, () => bodyOf(form, dropped.get(form) ?? chosenIn(form)), event.submitter);
 });
 
 document.addEventListener("keydown", (event) => {
@@ -95,12 +100,21 @@ document.addEventListener("click", (event) => {
   if (menu && !menu.querySelector("summary").contains(event.target)) menu.open = false;
 });
 
+// `files` may be a promise. The last reply goes first, since its fields were meant for other files.
+function sendDropped(form, files) {
+  send(form, async () => {
+    form.querySelector("output").replaceChildren();
+    dropped.set(form, await files);
+    return bodyOf(form, dropped.get(form));
+  });
+}
+
 for (const form of document.querySelectorAll("form.drop")) {
   form.addEventListener("change", ({ target }) => {
     if (!target.files?.length) return;
     const files = chosenIn(form);
     target.value = "";
-    send(form, () => bodyOf(form, files));
+    sendDropped(form, files);
   });
   // The whole page takes the drop: a near miss would otherwise open the file in place of the console.
   document.addEventListener("dragover", (event) => {
@@ -118,7 +132,7 @@ for (const form of document.querySelectorAll("form.drop")) {
       const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
       return entry?.isDirectory ? filesUnder(entry) : [[file.name, file]];
     });
-    send(form, async () => bodyOf(form, (await Promise.all(lists)).flat()));
+    sendDropped(form, Promise.all(lists).then((found) => found.flat()));
   });
 }
 

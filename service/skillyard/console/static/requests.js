@@ -19,6 +19,15 @@ export function parse(html) {
   return holder.content;
 }
 
+// Each part of a reply that has `data-swap` takes the place of the page's element of that id. Returns the rest.
+export function swap(content) {
+  for (const part of content.querySelectorAll("[data-swap]")) {
+    part.remove();
+    document.getElementById(part.id)?.replaceWith(part);
+  }
+  return content;
+}
+
 export function complaint(text) {
   return Object.assign(document.createElement("p"), { className: "notice error", role: "alert", textContent: text });
 }
