@@ -40,3 +40,8 @@ def test_an_event_of_an_unknown_type_is_shown_with_long_strings_cut():
         True,
         True,
     )
+
+
+def test_a_result_names_its_call_when_another_agent_wrote_in_between():
+    found = entries(("/root/a", called("f" * 50)), ("/root/b", called("g")), ("/root/a", returned("f" * 50)))
+    assert (found[2].title, found[2].call_event_id) == (f"Result of {'f' * 39}…", found[0].event_id)

@@ -67,9 +67,9 @@ class Eraser:
         self._workspaces = workspaces
         self._files = files
 
-    async def copies(self, project: str, id: str) -> list[Copy]:
-        """What the server holds of a session. An erase would remove the copies that have no `reason`."""
-        copies, sizes = await self._inventory(project, id, files=False)
+    async def copies(self, project: str, id: str, *, files: bool = False) -> list[Copy]:
+        """What the server holds of a session. An erase with these `files` would remove those that have no `reason`."""
+        copies, sizes = await self._inventory(project, id, files)
         erasable = {copy.id for copy in copies if not copy.reason}
         holders = await self._storage.holders(project, sizes, _MAX_HOLDERS + len(erasable))
         others = {digest: [owner for owner in holders.get(digest, []) if owner not in erasable] for digest in sizes}

@@ -1,7 +1,6 @@
 """A log as people read it. The Markdown transcript, the command line and the console each draw these entries."""
 
 import re
-import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Literal
@@ -10,6 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from skillyard.journal.events import Event, heads
+from skillyard.notices import Notice
+from skillyard.portability.calls import Calls
 from skillyard.portability.cells import cell_of
 from skillyard.portability.record import Record
 from skillyard.sessions import events, items
@@ -17,12 +18,13 @@ from skillyard.sessions.client_tools import function_name, members
 from skillyard.sessions.events import AgentPosted, AgentSpawned, AgentStopped, Fact, PageOpened, WebSearched
 from skillyard.sessions.plain import TOOL_SEARCH, code_text, plain
 from skillyard.sessions.summary import read_summary
+from skillyard.sizes import format_size
 from skillyard.workspaces import endings
 from skillyard.workspaces.records import Artifact
 
 Kind = Literal[
     "branch", "response", "system", "user", "assistant", "reasoning", "note", "workspace", "call", "result", "files",
-    "compaction", "search", "agent", "failure", "erased", "other",
+    "compaction", "search", "agent", "warning", "failure", "erased", "other",
 ]  # fmt: skip
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
@@ -40,7 +42,10 @@ class Block(Struct, frozen=True):
 
 
 class Entry(Struct, frozen=True, kw_only=True):
-    """`step` numbers the agent's latest model call. `title` may hold untrusted text."""
+    """`step` numbers the agent's latest model call. `title` may hold untrusted text.
+
+    A result's `call_event_id` is the event of its call. Other calls and other agents' entries may lie between the two.
+    """
 
     event_id: str
     time: str
@@ -50,6 +55,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     title: str
     blocks: list[Block] = []
     artifacts: list[Artifact] = []
+    call_event_id: str | None = None
 
 
 class _Content(Struct, frozen=True):
@@ -63,19 +69,22 @@ def timeline(record: Record) -> list[Entry]:
     """The branch that ends at the head, then what each other branch adds."""
     steps = steps_of(record.events)
     unseen = {event.id: event for event in record.events}
-    calls: defaultdict[str, _Calls] = defaultdict(_Calls)
-    entries = []
+    calls: defaultdict[str, Calls] = defaultdict(Calls)
+    entries: list[Entry] = []
     for number, head in enumerate([record.head, *heads(record.events)]):
-        line = []
+        line, warned = [], set[Notice]()
         while head in unseen:
             line.append(event := unseen.pop(head))
             head = event.parent
         for event in reversed(line):
             fact = Fact.of(event)
-            shown = list(_show(event, fact.body, calls[fact.agent]))
+            switched = bool(entries) and entries[-1].agent != fact.agent
+            call_event_id = calls[fact.agent].follow(fact, after_another_agent=switched)
+            shown = [*_show(event, fact.body, calls[fact.agent]), *_new_warnings(fact.body, warned)]
             if number and event is line[-1]:
                 shown.insert(0, _Content("branch", f"Another branch, which ends at {line[0].id}"))
             place = {"event_id": event.id, "time": event.time, "agent": fact.agent, "step": steps[event.id]}
+            place["call_event_id"] = call_event_id
             entries += [Entry(**place, **msgspec.structs.asdict(one)) for one in shown]  # type: ignore[arg-type]
     return entries
 
@@ -100,19 +109,7 @@ def steps_of(log: list[Event]) -> dict[str, int]:
     return steps
 
 
-class _Calls:
-    """One agent's calls of the current step. Their results come as they finish."""
-
-    def __init__(self) -> None:
-        self.names: dict[str, str] = {}
-        self.ran: dict[str, events.ShellRan] = {}
-
-    def title(self, call_id: str) -> str:
-        whose = f" of {self.names[call_id]}" if len(self.names) > 1 and call_id in self.names else ""
-        return f"Result{whose}" + (f", after {self.ran[call_id].duration_ms} ms" if call_id in self.ran else "")
-
-
-def _show(event: Event, body: events.Body | None, calls: _Calls) -> Iterator[_Content]:
+def _show(event: Event, body: events.Body | None, calls: Calls) -> Iterator[_Content]:
     match body:
         case None:
             yield _Content("erased", f"An erased {event.type} event")
@@ -135,20 +132,16 @@ def _show(event: Event, body: events.Body | None, calls: _Calls) -> Iterator[_Co
             yield _Content("workspace", f"Container {body.container_id}", _workspace_blocks(body))
         case events.SessionImported():
             yield _Content("workspace", "Imported from an archive" + (" without history" if body.omitted else ""))
-        case events.ModelCalled():
-            calls.names, calls.ran = {}, {}
         case events.ToolCalled() if cell := cell_of(body):
-            calls.names[body.call.call_id] = _short(cell.code)
+            calls.name(body.call.call_id, cell.code)
             yield _Content("call", "Python", [Block("output", cell.code)])
         case events.ToolCalled(item=items.McpApprovalRequest() as request):
-            calls.names[body.call.call_id] = _short(body.call.name)
+            calls.name(body.call.call_id, body.call.name)
             yield from _show_item(request)
         case events.ToolCalled():
             name = " ".join(body.item.action.commands) if isinstance(body.item, items.ShellCall) else body.call.name
-            calls.names[body.call.call_id] = _short(name)
+            calls.name(body.call.call_id, name)
             yield from _show_item(body.item if isinstance(body.item, _ClearerThanJson) else body.call)
-        case events.ShellRan():
-            calls.ran[body.call_id] = body
         case events.ToolReturned(item=items.ShellOutput() as output):
             yield _shell_result(calls.title(output.call_id), output, calls.ran.get(output.call_id))
         case events.ToolReturned(item=items.CodeInterpreterCall() as item):
@@ -172,6 +165,17 @@ def _show(event: Event, body: events.Body | None, calls: _Calls) -> Iterator[_Co
             yield _Content("agent", f"Stopped: {body.status}", [Block("prose", body.cause)] if body.cause else [])
         case _ if type(body) in (events.Body, events.ContainerLogKept):
             yield _Content("other", event.type, [_json(event.body)])
+
+
+def _new_warnings(body: events.Body | None, warned: set[Notice]) -> Iterator[_Content]:
+    """Each is shown once in a response, as the API gives it."""
+    if isinstance(body, events.ResponseStarted):
+        warned.clear()
+    if isinstance(body, events.WorkspaceOpened | events.ShellRan | events.WorkspaceClosed | events.ResponseFinished):
+        for notice in body.warnings:
+            if notice not in warned:
+                warned.add(notice)
+                yield _Content("warning", "Warning", [Block("prose", notice.message, notice.path)])
 
 
 def _show_item(item: items.Item) -> Iterator[_Content]:
@@ -261,10 +265,6 @@ def _code_result(title: str, item: items.CodeInterpreterCall, ran: events.ShellR
     )
 
 
-def _short(name: str) -> str:
-    return textwrap.shorten(name[:200], 40, placeholder="…")
-
-
 def _web(body: WebSearched | PageOpened) -> _Content:
     if isinstance(body, WebSearched):
         title = f"Search: {body.query}"
@@ -274,7 +274,7 @@ def _web(body: WebSearched | PageOpened) -> _Content:
         ]
     else:
         title = f"Page: {body.url}"
-        lines = [f"{body.final_url}  {body.content_type}  {body.fetched.size} bytes"] if body.fetched else []
+        lines = [f"{body.final_url}  {body.content_type}  {format_size(body.fetched.size)}"] if body.fetched else []
     found = [Block("output", "\n".join(lines), "fetched", body.fetched.digest)] if body.fetched else []
     return _Content("search", title, found + ([Block("prose", body.error, "error")] if body.error else []))
 
@@ -284,7 +284,7 @@ def _workspace_blocks(opened: events.WorkspaceOpened) -> list[Block]:
     lists = {
         "skills": [f"{skill.name}  version {skill.version or 'inline'}  {skill.digest}" for skill in opened.skills],
         "skill library": [f"{opened.library.skill_count} skills  {opened.library.digest}"] if opened.library else [],
-        "files placed": [f"{file.path}  {file.bytes} bytes  {file.digest}" for file in opened.files],
+        "files placed": [f"{file.path}  {format_size(file.bytes)}  {file.digest}" for file in opened.files],
         "allowed domains": network.allowed_domains,
         "secrets": network.secrets,
     }
