@@ -8,6 +8,7 @@ import msgspec
 
 from skillyard.api.handlers import Request
 from skillyard.errors import InvalidRequest, TooLarge
+from skillyard.sizes import format_size
 
 T = TypeVar("T")
 
@@ -16,7 +17,9 @@ MAX_FORM_BYTES = 512 << 10
 
 async def read_fields(request: Request) -> dict[str, str]:
     if request.content_length is None or request.content_length > MAX_FORM_BYTES:
-        raise TooLarge(f"A form must state its length, at most {MAX_FORM_BYTES:,} bytes.", code="request_too_large")
+        raise TooLarge(
+            f"A form must state its length, at most {format_size(MAX_FORM_BYTES)}.", code="request_too_large"
+        )
     fields = parse_qsl((await request.body()).decode(errors="replace"))
     return {name: clean_text(value) for name, value in fields}
 
@@ -51,4 +54,4 @@ def convert(values: object, kind: type[T]) -> T:
     try:
         return msgspec.convert(values, kind)
     except msgspec.ValidationError as error:
-        raise InvalidRequest(f"The form is not valid: {error}.", code="invalid_request") from None
+        raise InvalidRequest(f"{error}.", code="invalid_request") from None

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 200_000
 _EXTERNAL_SCHEMES = ("https://", "http://", "mailto:")
+_SANDBOX_PATH = re.compile(r"(sandbox:/mnt/data/[^\s<>\"]*[^\s<>\"'.,;:!?)\]])")
 _ANCHOR = "heading-"
 """Keeps a document's ids apart from the page's own."""
 
@@ -27,15 +28,15 @@ class Resolve(Protocol):
     def image(self, target: str) -> str | None: ...
 
 
-def render_markdown(text: str, resolve: Resolve | None = None) -> Markup:
-    """With `resolve` the text is a page's one document, so its headings get anchors."""
+def render_markdown(text: str, resolve: Resolve | None = None, *, alone: bool = True) -> Markup:
+    """With `resolve`, a text that is `alone` on its page gets anchors for its headings."""
     if len(text) > MAX_CHARACTERS:
         return Markup("<pre>{}</pre>").format(text)
     tokens, anchors = _parser().parse(text), Counter[str]()
     for index, token in enumerate(tokens):
         if token.type in ("heading_open", "heading_close"):  # The page has its own h1.
             token.tag = f"h{min(int(token.tag[1]) + 1, 6)}"
-        if token.type == "heading_open" and resolve:
+        if token.type == "heading_open" and resolve and alone:
             token.attrs["id"] = _ANCHOR + _anchor(tokens[index + 1], anchors)
         if alignment := token.attrs.pop("style", None):  # The content policy allows no inline style.
             token.attrs["class"] = str(alignment).replace("text-align:", "align-")
@@ -57,19 +58,30 @@ def _resolved(tokens: list["Token"], resolve: Resolve | None) -> Iterator["Token
     for token in tokens:
         if token.type in ("link_open", "link_close") and (in_link := token.type == "link_open"):
             token.attrs.update(_link_attributes(str(token.attrs.pop("href")), resolve))
-        if token.type != "image":
+        if token.type in ("text", "code_inline") and resolve and not in_link:
+            yield from _with_sandbox_links(token, resolve)
+        elif token.type != "image":
             yield token
         elif address := resolve and resolve.image(_path(str(token.attrs["src"]))):
             yield token.copy(attrs={"src": address})
         else:
             link = _link_attributes(str(token.attrs["src"]), resolve)
             text = token.copy(type="text", content=token.content or "image")
-            if link and not in_link:
-                yield token.copy(type="link_open", tag="a", nesting=1, attrs=link)
-                yield text
-                yield token.copy(type="link_close", tag="a", nesting=-1, attrs={})
-            else:
-                yield text
+            yield from [text] if in_link else _linked(text, link)
+
+
+def _with_sandbox_links(token: "Token", resolve: Resolve) -> Iterator["Token"]:
+    """Models also name their files as a bare `sandbox:/mnt/data/…`."""
+    for piece in filter(None, _SANDBOX_PATH.split(token.content)):
+        link = _link_attributes(piece, resolve) if _SANDBOX_PATH.fullmatch(piece) else {}
+        yield from _linked(token.copy(content=piece), link)
+
+
+def _linked(token: "Token", link: dict[str, str]) -> list["Token"]:
+    if not link:
+        return [token]
+    opening = token.copy(type="link_open", tag="a", nesting=1, attrs=link)
+    return [opening, token, token.copy(type="link_close", tag="a", nesting=-1, attrs={})]
 
 
 def _link_attributes(target: str, resolve: Resolve | None) -> dict[str, str]:

@@ -4,7 +4,7 @@ import re
 
 from skillyard.errors import SkillyardError
 
-_AT_PATH = re.compile(r"(?:The form is not valid: )?(.*) - at `\$(.*)`\.", re.DOTALL)
+_AT_PATH = re.compile(r"(.*) - at `\$(.*)`\.", re.DOTALL)
 _TYPES = {
     r", got `\w+`": "",
     r"`array` of length <= (\d+)": r"at most \1",

@@ -1,32 +1,61 @@
 """View models for the session pages, computed from a log."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from skillyard.console.previews import IMAGE_TYPES, extension_of
+from skillyard.console.rendering import url
 from skillyard.portability.record import Record
 from skillyard.portability.timeline import Entry, timeline
+from skillyard.runs.wire.response import request_of
+from skillyard.runs.wire.tool_options import WebSearchTool
 from skillyard.sessions import events
 from skillyard.sessions.context import transcribe
 from skillyard.sessions.events import Fact, branch
 from skillyard.sessions.history import History
 from skillyard.workspaces.records import Artifact, AttachedSkill
+from skillyard_workers.guest.layout import DATA
 
 WINDOW = 250
 
 
+class RunOptions(Struct, kw_only=True):
+    domains: list[str] = []
+    web_search: bool = False
+    subagents: bool = False
+
+
 class Totals(Struct, kw_only=True):
+    """`model` and `options` are those of the last response."""
+
     steps: int = 0
     containers: dict[str, None] = {}
     skills: dict[str, AttachedSkill] = {}
     artifacts: dict[str, Artifact] = {}
+    model: str | None = None
+    options: RunOptions = field(default_factory=RunOptions)
+
+
+class FileLinks(Struct):
+    """Where an answer's links lead: to each file as its response left it. `digests` is by path below /mnt/data."""
+
+    digests: dict[str, str] = {}
+
+    def link(self, target: str, *further: str) -> str | None:
+        name = _name(target.removeprefix("sandbox:"))
+        return url("artifacts", self.digests[name], *further, name=name) if name in self.digests else None
+
+    def image(self, target: str) -> str | None:
+        return self.link(target, "content") if extension_of(target) in IMAGE_TYPES else None
 
 
 class Window(Struct, frozen=True):
-    """One page of a timeline. `dropped` has, for each compaction in it, the text that the summary replaced."""
+    """One page of a timeline. By event, `dropped` has the text that a compaction replaced, and `links` the files."""
 
     entries: list[Entry]
     start: int
     total: int
     dropped: dict[str, list[str]]
+    links: dict[str, FileLinks]
 
     @property
     def end(self) -> int:
@@ -37,18 +66,33 @@ def totals(record: Record) -> Totals:
     found = Totals()
     for fact in record.facts():
         match body := fact.body:
+            case events.ResponseStarted():
+                found.model, found.options = body.model, _options(body)
             case events.ModelCalled():
                 found.steps += 1
             case events.WorkspaceOpened():
                 found.containers[body.container_id] = None
                 found.skills |= {skill.digest: skill for skill in body.skills}
-            case events.SessionImported(container_id=str(container_id)):
-                found.containers = {container_id: None}
+                found.options.domains = body.network.allowed_domains if body.network else []
+            case events.SessionImported():
+                found.containers = {body.container_id: None} if body.container_id else {}
+                found.options = RunOptions()  # An archive must not be able to grant itself the network.
             case events.ShellRan() | events.WorkspaceClosed():
                 found.artifacts |= {artifact.path: artifact for artifact in body.artifacts}
                 if isinstance(body, events.WorkspaceClosed):
                     found.skills |= {skill.digest: skill for skill in body.skills}
+                else:
+                    for path in body.removed:
+                        found.artifacts.pop(path, None)
     return found
+
+
+def _options(started: events.ResponseStarted) -> RunOptions:
+    request = request_of(started)
+    return RunOptions(
+        web_search=any(isinstance(tool, WebSearchTool) for tool in request.tools),
+        subagents=bool(request.multi_agent and request.multi_agent.enabled),
+    )
 
 
 def window(record: Record, start: int | None) -> Window:
@@ -57,7 +101,26 @@ def window(record: Record, start: int | None) -> Window:
     start = max(0, len(entries) - WINDOW) if start is None else min(start, len(entries))
     shown = entries[start : start + WINDOW]
     dropped = {entry.event_id: _dropped(record, entry) for entry in shown if entry.kind == "compaction"}
-    return Window(shown, start, len(entries), dropped)
+    return Window(shown, start, len(entries), dropped, _links(record))
+
+
+def _links(record: Record) -> dict[str, FileLinks]:
+    by_event, links = {}, FileLinks()
+    for fact in record.facts():
+        body = fact.body
+        if isinstance(body, events.ResponseStarted):
+            links = FileLinks(dict(links.digests))
+        elif isinstance(body, events.WorkspaceOpened | events.ShellRan | events.WorkspaceClosed):
+            files = body.files if isinstance(body, events.WorkspaceOpened) else body.artifacts
+            links.digests |= {_name(file.path): file.digest for file in files if file.digest not in record.omitted}
+            for path in body.removed if isinstance(body, events.ShellRan) else ():
+                links.digests.pop(_name(path), None)
+        by_event[fact.id] = links
+    return by_event
+
+
+def _name(path: str) -> str:
+    return path.removeprefix(f"{DATA}/")
 
 
 def _dropped(record: Record, compaction: Entry) -> list[str]:

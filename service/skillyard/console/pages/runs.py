@@ -9,16 +9,22 @@ from litestar import get, post
 from litestar.params import FromPath, FromQuery
 
 from skillyard.api.handlers import Permission, Request, Wired
+from skillyard.api.services import Services
 from skillyard.api.uploads import read_form
 from skillyard.console.forms import clean_text, required
+from skillyard.console.reading import RunOptions
 from skillyard.console.rendering import Page, page, redirect, url
 from skillyard.errors import SkillyardError
+from skillyard.files.files import File
 from skillyard.paging import PageRequest
 from skillyard.projects.retries import Attempt
 from skillyard.runs.wire.parse import read
 from skillyard.runs.wire.request import ResponseRequest
+from skillyard.skills.records import Version
 
 _SKILLS_OFFERED = 2000
+_VERSIONS_OFFERED = 100
+_UPLOADS_OFFERED = 50
 _MODEL_LIST_SECONDS = 2
 
 
@@ -40,15 +46,32 @@ async def run_page(
         names = [info.name for info in await asyncio.wait_for(services.models.available(), _MODEL_LIST_SECONDS)]
     return await page(
         request,
-        "run.html",
+        "runs/new.html",
         skills=sorted(offered.values(), key=lambda each: (each != chosen, each.name.casefold())),
         chosen=chosen,
         version=version,
-        files=(await services.files.page(project, PageRequest(limit=50))).data,
+        versions=await _versions(services, project, chosen.id) if chosen else [],
+        options=RunOptions(),
+        files=await recent_uploads(services, project),
         models=names,
         default=default,
         refusal=refusal,
     )
+
+
+@get("/run/versions", needs=Permission.RUN)
+async def version_choice(request: Request, services: Wired, skill: FromQuery[str]) -> Page:
+    chosen = await services.skills.get(request.auth.project, skill)
+    versions = await _versions(services, request.auth.project, chosen.id)
+    return await page(request, "runs/version.html", chosen=chosen, versions=versions, version="default")
+
+
+async def _versions(services: Services, project: str, skill_id: str) -> list[Version]:
+    return (await services.skills.versions(project, skill_id, PageRequest(limit=_VERSIONS_OFFERED))).data
+
+
+async def recent_uploads(services: Services, project: str) -> list[File]:
+    return (await services.files.page(project, PageRequest(limit=_UPLOADS_OFFERED))).data
 
 
 @post("/run", needs=Permission.RUN)
@@ -67,7 +90,7 @@ async def start_run(request: Request, services: Wired) -> Page:
         for file_id in uploaded:
             await services.files.delete(caller.project, file_id)
         raise
-    return redirect(request, url("sessions", response.session_id))
+    return redirect(request, url("sessions", response.session_id, response=response.id) + "#end")
 
 
 def _run_request(fields: dict[str, str], uploaded: list[str]) -> dict[str, Any]:
@@ -97,7 +120,7 @@ def _run_request(fields: dict[str, str], uploaded: list[str]) -> dict[str, Any]:
 @post("/responses/{response_id:str}/cancel", needs=Permission.RUN, stores=False)
 async def cancel_run(response_id: FromPath[str], request: Request, services: Wired) -> Page:
     response = await services.runs.cancel(request.auth.project, response_id)
-    return redirect(request, url("sessions", response.session_id))
+    return redirect(request, url("sessions", response.session_id, response=response.id))
 
 
-routes = [run_page, start_run, cancel_run]
+routes = [run_page, version_choice, start_run, cancel_run]

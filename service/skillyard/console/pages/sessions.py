@@ -1,27 +1,36 @@
 import asyncio
-from typing import Annotated, Literal
+from datetime import date
+from typing import Annotated, Any, Literal
 
 from litestar import Response, get, post
 from litestar.params import FromPath, FromQuery, QueryParameter
 from litestar.response import Stream
+from msgspec import structs
 
 from skillyard.api.downloads import attachment
 from skillyard.api.handlers import Permission, Request, Wired
 from skillyard.api.routes.sessions import Search
+from skillyard.api.services import Services
 from skillyard.api.uploads import body_chunks
 from skillyard.console import reading
-from skillyard.console.forms import read_fields
+from skillyard.console.branches import branches_of
+from skillyard.console.deleted import deleted_containers, deleted_skills
+from skillyard.console.pages import erasing
+from skillyard.console.pages.runs import recent_uploads
 from skillyard.console.rendering import Page, page, redirect, url
+from skillyard.errors import InvalidRequest
 from skillyard.paging import PageRequest
 from skillyard.portability.formats.plain import Format
+from skillyard.portability.inventory import sizes_of
 from skillyard.portability.timeline import steps_of
 from skillyard.sessions.events import Status, branch
-from skillyard.sessions.headings import Heading
 from skillyard.sessions.records import SessionFilter
 
 _READ, _RUN = Permission.READ, Permission.RUN
 _SESSION = "/sessions/{session_id:str}"
 _STATUSES = ("in_progress", "completed", "incomplete", "failed", "cancelled")
+
+_DAY_SECONDS = 24 * 3600
 
 Position = Annotated[int | None, QueryParameter(ge=0)]
 
@@ -34,44 +43,102 @@ async def sessions_page(
     artifact: FromQuery[str | None] = None,
     status: FromQuery[Status | Literal[""]] = "",
     search: Search = None,
+    since: FromQuery[str] = "",
+    until: FromQuery[str] = "",
+    offset: Annotated[int, QueryParameter(ge=-1440, le=1440)] = 0,
     after: FromQuery[str | None] = None,
 ) -> Page:
+    """`since` and `until` are days, in a time zone that is `offset` minutes ahead of UTC."""
     project = request.auth.project
-    wanted = SessionFilter(skill=skill, artifact=artifact, status=status or None, search=search or None)
+    wanted = SessionFilter(
+        skill=skill,
+        artifact=artifact,
+        status=status or None,
+        search=search or None,
+        since=_midnight(since, offset) if since else None,
+        until=_midnight(until, offset) + _DAY_SECONDS - 1 if until else None,
+    )
     found = await services.sessions.find(project, wanted, PageRequest(after=after, limit=30))
     headings = await services.sessions.headings(project, found.data)
-    context = {"found": found, "headings": headings, "wanted": wanted, "after": after}
+    days = {"since": since, "until": until, "offset": offset or None}
+    context = {"found": found, "headings": headings, "wanted": wanted, "days": days, "after": after}
     return await page(request, "sessions/list.html", statuses=_STATUSES, **context)
 
 
+def _midnight(day: str, offset: int) -> int:
+    try:
+        return (date.fromisoformat(day) - date(1970, 1, 1)).days * _DAY_SECONDS - offset * 60
+    except ValueError:
+        raise InvalidRequest("Give a date such as 2025-01-31.", code="invalid_request") from None
+
+
 @get(_SESSION, needs=_READ)
-async def session_page(session_id: FromPath[str], request: Request, services: Wired, start: Position = None) -> Page:
-    # The heading is read first: if it says that the run is over, the log that is read next is whole.
-    heading = await services.sessions.heading(request.auth.project, session_id)
-    record, live = await services.exports.record(request.auth.project, session_id), _is_live(heading)
-    window = await asyncio.to_thread(reading.window, record, start if live else start or 0)
-    totals = await asyncio.to_thread(reading.totals, record)
-    context = {"heading": heading, "window": window, "live": live, "seen": len(record.events)}
-    return await page(request, "sessions/session.html", totals=totals, size=reading.WINDOW, **context)
+async def session_page(
+    session_id: FromPath[str],
+    request: Request,
+    services: Wired,
+    response: FromQuery[str | None] = None,
+    start: Position = None,
+) -> Page:
+    project = request.auth.project
+    context = await _timeline(services, project, session_id, response, start)
+    totals = await asyncio.to_thread(reading.totals, context["record"])
+    return await page(
+        request,
+        "sessions/session.html",
+        totals=totals,
+        size=reading.WINDOW,
+        response=response,
+        files=await recent_uploads(services, project),
+        deleted_skills=await deleted_skills(services, project, totals.skills.values()),
+        deleted_containers=await deleted_containers(services, project, totals.containers),
+        **context,
+    )
 
 
 @get(f"{_SESSION}/news", needs=_READ)
 async def session_news(
-    session_id: FromPath[str], request: Request, services: Wired, start: Position = 0, seen: Position = None
+    session_id: FromPath[str],
+    request: Request,
+    services: Wired,
+    response: FromQuery[str],
+    start: Position = 0,
+    seen: Position = None,
 ) -> Page:
     """The timeline from `start`; or nothing, at little cost, while the log still has `seen` events."""
     project = request.auth.project
-    heading = await services.sessions.heading(project, session_id)
-    if _is_live(heading) and seen == await services.sessions.count_events(project, session_id):
+    running = (await services.sessions.response(project, response)).running
+    if running and seen == await services.sessions.count_events(project, session_id):
         return Response(b"", status_code=204)
-    record = await services.exports.record(project, session_id)
-    window = await asyncio.to_thread(reading.window, record, start)
-    context = {"heading": heading, "window": window, "live": _is_live(heading), "seen": len(record.events)}
-    return await page(request, "sessions/entries.html", **context)
+    return await page(
+        request, "sessions/entries.html", **await _timeline(services, project, session_id, response, start)
+    )
 
 
-def _is_live(heading: Heading) -> bool:
-    return heading.latest is not None and heading.latest.running
+async def _timeline(
+    services: Services, project: str, session_id: str, response_id: str | None, start: int | None
+) -> dict[str, Any]:
+    """Of the newest branch that holds this response, or else of the one where the session stands."""
+    # Statuses are read first: if one says that its run is over, the log that is read next is whole.
+    heading = await services.sessions.heading(project, session_id)
+    responses = await services.sessions.responses(project, session_id)
+    whole = await services.exports.record(project, session_id)
+    # An earlier version of a file that an archive left out may be here anyway, as part of the last snapshot.
+    present = await sizes_of(services.storage, project, whole.omitted)
+    whole = structs.replace(whole, omitted=whole.omitted.difference(present))
+    branches = await asyncio.to_thread(branches_of, whole.events, responses)
+    chosen = next((one for one in branches if one.holds(response_id)), None)
+    head, latest = (chosen.head, chosen.latest) if chosen else (whole.head, heading.latest)
+    record = whole.up_to(head) if head else whole
+    return {
+        "heading": heading,
+        "branches": branches,
+        "latest": latest,
+        "live": latest is not None and latest.running,
+        "record": record,
+        "window": await asyncio.to_thread(reading.window, record, start),
+        "seen": len(whole.events),
+    }
 
 
 @get(_SESSION + "/steps/{step:int}", needs=_READ)
@@ -103,25 +170,9 @@ async def import_session(request: Request, services: Wired) -> Page:
     imported = await services.imports.restore(
         request.auth, body_chunks(request, services.imports.max_bytes), store=True
     )
+    if imported.warnings:
+        return await page(request, "sessions/imported.html", imported=imported)
     return redirect(request, url("sessions", imported.id))
 
 
-@get(f"{_SESSION}/erase", needs=_RUN)
-async def erase_page(session_id: FromPath[str], request: Request, services: Wired) -> Page:
-    heading = await services.sessions.heading(request.auth.project, session_id)
-    copies = await services.eraser.copies(request.auth.project, session_id)
-    return await page(request, "sessions/erase.html", heading=heading, copies=copies)
-
-
-@post(f"{_SESSION}/erase", status_code=200, needs=_RUN, stores=False)
-async def erase_session(session_id: FromPath[str], request: Request, services: Wired) -> Page:
-    receipt = await services.eraser.erase_session(
-        request.auth.project, session_id, files="files" in await read_fields(request)
-    )
-    return await page(request, "sessions/receipt.html", receipt=receipt)
-
-
-routes = [
-    *(sessions_page, session_page, session_news, step_page),
-    *(export_session, import_session, erase_page, erase_session),
-]
+routes = [sessions_page, session_page, session_news, step_page, export_session, import_session, *erasing.routes]

@@ -45,6 +45,7 @@ function showReceipt() {
   if (!history.state?.receipt) return;
   document.querySelector("main").replaceChildren(parse(history.state.receipt));
   document.querySelector("h1").focus();
+  document.title = "Receipt · Skillyard";
 }
 
 function fieldsOf(form) {
