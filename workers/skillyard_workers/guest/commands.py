@@ -37,7 +37,8 @@ class Commands:
         max_output: int,
     ) -> object:
         self._refuse_repeat(command_id)
-        argv: list[str | bytes] = [self._container.bash, "-c", script, "bash"]
+        # Without `--`, bash takes a script such as `-l` for an option, runs "bash" in its place, and exits with 0.
+        argv: list[str | bytes] = [self._container.bash, "-c", "--", script, "bash"]
         disk = self._container.watchdog.disk
         if disk.full:
             await disk.overflowed()
@@ -47,7 +48,7 @@ class Commands:
                 input_fd = _unnamed_file(stdin)
             if len(script) > _LONGEST_ARGUMENT:
                 extra.append(_unnamed_file(script))
-                argv[2] = 'eval "$(</dev/fd/3)" 3<&-'
+                argv[3] = 'eval "$(</dev/fd/3)" 3<&-'
             if cwd:
                 # `posix_spawn` cannot change the folder, and the guest must not enter one that a command controls.
                 folder = os.path.join(os.fsencode(layout.DATA), cwd)
