@@ -70,7 +70,8 @@ def test_a_link_ends_with_its_time_or_its_artifact_and_is_recorded_nowhere(api):
     assert eventually(lambda: code_of(brief)) == "link_expired"
 
     api.delete(box.path)
-    assert code_of(lasting) == "artifact_not_found"
+    assert code_of(lasting) == "artifact_not_found" and "file has been deleted" in fetch(lasting).text
+    assert "not copied whole" in fetch(lasting[: lasting.index(token) + 30]).text
     told = api.server.log + fetch(f"{api.url}/metrics").text
     assert "/links/{token}/{name}" in told and token not in told and "a-private-name" not in told
 

@@ -57,11 +57,13 @@ def test_files_go_in_and_out_and_commands_report_how_they_ended(client, tmp_path
         assert client.artifacts.download(result.artifacts[0], tmp_path).name == "out.txt"
         assert list(box.files.download("in/deep/7.txt", f"{tmp_path}/new/")) == [tmp_path / "new/7.txt"]
         with box.fork() as fork:
-            assert fork.exec("./go.sh").stdout == "ran\n"
+            assert (fork.name, fork.exec("./go.sh").stdout) == ("box-fork", "ran\n")
 
         with pytest.raises(CommandFailed, match=r"exited with 3\.\nno good") as failed:
             box.exec(["true", "echo no good >&2; exit 3"])
         assert failed.value.result.exit_code == 3
+        with pytest.raises(CommandFailed, match="-l: command not found"):
+            box.exec(["ls", "-l"])
         assert box.exec("sleep 60", timeout=0.05, check=False).exit_code is None
         assert box.exec("sleep 60", yield_after=0.05).status == "yielded"
         with pytest.raises(CommandFailed, match="exited with 3"):
@@ -99,6 +101,8 @@ def test_a_run_is_stored_exported_imported_and_continued(api, client, model_serv
     (origin,) = client.sessions.artifacts(response.session_id)
     assert origin.path == "/mnt/data/out/a.txt"
 
+    with pytest.raises(InvalidRequest, match="names a folder"):
+        client.sessions.export(response.session_id, f"{tmp_path}/exports/")
     archive = client.sessions.export(response.session_id, tmp_path / "session.tar")
     with Client(api.url, api.server.project().key) as other:
         imported = other.sessions.import_(archive)
@@ -145,3 +149,11 @@ def test_the_async_client_runs_side_by_side_and_reads_files_off_the_loop(api, tm
     asyncio.run(story())
     assert json.loads((tmp_path / "out/a/b.json").read_text()) == 1
     assert readers and threading.current_thread() not in readers
+
+
+def test_a_feed_with_an_unused_label_warns_and_no_repr_shows_a_secret(api):
+    with Client(api.url, api.key) as client, pytest.warns(UserWarning, match="No skill has the label 'stabel'"):
+        feed = client.feeds.create(label="stabel")
+        key, endpoint = client.keys.create("run"), client.webhooks.create("https://app.test/hook")
+    for record, secret in ((feed, feed.url), (key, key.secret), (endpoint, endpoint.signing_secret)):
+        assert record.id in repr(record) and secret not in repr(record)

@@ -62,6 +62,8 @@ def test_a_feed_serves_the_default_versions_as_the_specification_says(api):
 
 def test_a_feed_with_a_label_follows_that_label(api):
     feed = api.post("/feeds", {"label": "stable"})
+    assert [one["code"] for one in feed["warnings"]] == ["label_not_found"]
+    assert fetch(feed["url"] + INDEX).json()["warnings"] == feed["warnings"]
     publish(api, skill_zip("unlabelled"))
     path = f"/skills/{publish(api, skill_zip('notes', body='One.'))['id']}"
     api.post(f"{path}/versions", files={"files": ("skill.zip", skill_zip("notes", body="Two."))})
@@ -71,6 +73,7 @@ def test_a_feed_with_a_label_follows_that_label(api):
         assert {name: reply.text for name, (_, reply) in served(feed).items()} == {
             "notes": manifest("notes", body=body)
         }
+    assert api.post("/feeds", {"label": "stable"})["warnings"] == []
     api.delete(f"{path}/labels/stable")
     assert served(feed) == {}
     assert refusal(api, "/feeds", label="Not a label")["code"] == "invalid_label"
@@ -103,7 +106,9 @@ def test_a_token_opens_one_feed_until_it_is_revoked_and_is_recorded_nowhere(api,
     assert fetch(str(download).replace("ours", "theirs")).status_code == 404
     assert api.http.get("/skills", headers={"authorization": f"Bearer {token}"}).status_code == 401
     assert fetch(f"{api.url}/feeds/{feed['id']}{INDEX}").status_code == 404
-    assert api.get("/feeds")["data"][1] == api.get(f"/feeds/{feed['id']}") == {k: feed[k] for k in feed if k != "url"}
+    assert INDEX in fetch(feed["url"]).json()["error"]["message"]
+    stored = {name: feed[name] for name in feed.keys() - {"url", "warnings"}}
+    assert api.get("/feeds")["data"][1] == api.get(f"/feeds/{feed['id']}") == stored
     assert not files_holding(server, token) and token not in fetch(f"{api.url}/metrics").text
 
     api.delete(f"/feeds/{feed['id']}")

@@ -93,3 +93,12 @@ def test_the_command_fails_when_an_edit_holds_back_an_update(api, tmp_path):
 
     report = json.loads(api.cli("skills", "sync", tmp_path / "new/folder", "--json").stdout)
     assert report["counts"] == {"added": 1, "skipped": 1} and report["skills"][1]["skill_id"] == namesake["id"]
+
+
+def test_a_tilde_is_the_home_folder(api, tmp_path, monkeypatch):
+    publish(api, "notes")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    with Client(api.url, api.key) as client:
+        client.skills.sync("~/.claude/skills")
+    assert (tmp_path / "home/.claude/skills/notes/SKILL.md").is_file()

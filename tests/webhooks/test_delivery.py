@@ -112,6 +112,7 @@ def test_an_endpoint_is_held_to_the_egress_rules_and_the_limits(api, sites):
     for url, cause in causes.items():
         error = refusal(api, "/webhook_endpoints", name="App", url=url, event_types=TYPES)
         assert error["code"] == "invalid_webhook_url" and cause in error["message"], url
+        assert "SKILLYARD_EGRESS_HOSTS" in error["message"]
     valid = {"name": "App", "url": "https://api.test/hook", "event_types": TYPES}
     assert (
         "batch.completed"

@@ -74,6 +74,10 @@ def no_such_route(path: str) -> NotFound:
         hint = "This server speaks OpenAI's Responses API: use POST /v1/responses, or `client.responses.create`."
     elif not path:
         hint = "The API is under /v1, its reference at /docs, and the console at /console."
+    elif path.startswith("/feeds/"):
+        hint = "Give a feed's URL to `npx skills add`. Its index is at that URL + /.well-known/agent-skills/index.json."
+    elif path.startswith("/links/"):
+        hint = "The link was not copied whole. It ends in a file's name."
     elif not path.startswith("/v1/") or path.startswith("/v1/v1/"):
         hint = "A client's base URL must end in one /v1. /docs lists the routes."
     else:

@@ -17,7 +17,6 @@ from skillyard.feeds.schema import feeds
 from skillyard.ids import new_id
 from skillyard.notices import Notice
 from skillyard.paging import Page, PageRequest
-from skillyard.skills.labels import check_label
 from skillyard.skills.library import Library
 from skillyard.skills.paths import printable
 from skillyard.skills.references import ResolvedSkill
@@ -44,6 +43,7 @@ class CreatedFeed(Feed, frozen=True, kw_only=True):
     """`url` holds the feed's token. Only its hash is stored, so it cannot be shown again."""
 
     url: str
+    warnings: list[Notice]
 
 
 class RevokedFeed(Struct, frozen=True, kw_only=True):
@@ -59,10 +59,10 @@ class Feeds:
         self._bundles = Bundles(storage, skills)
 
     async def create(self, project: str, label: str | None, base_url: str) -> CreatedFeed:
-        if label is not None:
-            check_label(label)
+        warnings = [] if label is None else (await self._library(project, label))[1]
         token = secrets.token_hex(24)
-        feed = CreatedFeed(id=new_id("feed"), label=label, created_at=int(time.time()), url=f"{base_url}{PATH}/{token}")
+        url = f"{base_url}{PATH}/{token}"
+        feed = CreatedFeed(id=new_id("feed"), label=label, created_at=int(time.time()), url=url, warnings=warnings)
 
         def write(db: sa.Connection) -> None:
             serialize(db, f"feeds:{project}")
@@ -91,7 +91,8 @@ class Feeds:
         return RevokedFeed(id=id)
 
     async def index(self, token: str) -> DiscoveryIndex:
-        project, library = await self._open(token)
+        project, label = await self._open(token)
+        library, warnings = await self._library(project, label)
         listed = await asyncio.gather(*(self._entry(project, skill) for skill in library.skills.values()))
         namesakes = [
             Notice(code="name_taken", message=f"{id} is left out, because an older skill has the same folder name.")
@@ -99,12 +100,13 @@ class Feeds:
         ]
         return DiscoveryIndex(
             skills=[each for each in listed if isinstance(each, IndexEntry)],
-            warnings=namesakes + [each for each in listed if isinstance(each, Notice)],
+            warnings=warnings + namesakes + [each for each in listed if isinstance(each, Notice)],
         )
 
     async def download(self, token: str, name: str, filename: str) -> tuple[int, AsyncGenerator[bytes]]:
         """The size and the bytes of what an entry's `url` names."""
-        project, library = await self._open(token)
+        project, label = await self._open(token)
+        library, _ = await self._library(project, label)
         if skill := library.skills.get(name):
             bundle = await self._bundles.describe(project, skill)
             if bundle.filename == filename:
@@ -114,14 +116,19 @@ class Feeds:
             code="skill_not_found",
         )
 
-    async def _open(self, token: str) -> tuple[str, Library]:
+    async def _open(self, token: str) -> tuple[str, str | None]:
+        """The feed's project and label."""
         if not (row := await self._catalog.row(sa.select(feeds).where(feeds.c.token_digest == _digest(token)))):
             raise NotFound("There is no feed at this URL. It may have been revoked.", code="feed_not_found")
         work_for(row.project)
+        return row.project, row.label
+
+    async def _library(self, project: str, label: str | None) -> tuple[Library, list[Notice]]:
         try:
-            return row.project, await self._skills.libraries.pin(row.project, row.label)
-        except NotFound:  # No skill has the label just now.
-            return row.project, Library(digest=EMPTY, skills={}, left_out=[])
+            return await self._skills.libraries.pin(project, label), []
+        except NotFound as error:  # Not refused, since a feed may be made before its label is first given.
+            warning = Notice(code=error.code, message=f"{error.message} The feed is empty until one does.")
+            return Library(digest=EMPTY, skills={}, left_out=[]), [warning]
 
     async def _entry(self, project: str, skill: ResolvedSkill) -> IndexEntry | Notice:
         try:

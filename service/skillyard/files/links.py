@@ -75,7 +75,9 @@ class Links:
             ) from None
         if time.time() >= token.expires_at:
             raise NotFound("This link has expired. Ask for a new one.", code="link_expired")
-        return Linked(caller.project, await find_artifact(self._blobs, caller.project, token.digest), token.filename)
+        if (size := await self._blobs.size(caller.project, token.digest)) is None:
+            raise NotFound("This link's file has been deleted.", code="artifact_not_found")
+        return Linked(caller.project, Blob(token.digest, size), token.filename)
 
 
 async def find_artifact(blobs: Blobs, project: str, digest: str) -> Blob:

@@ -34,7 +34,7 @@ class Sender:
         """All that can be judged without DNS."""
         address = admit(url, self._rules)
         if address.scheme != "https" and address.origin not in self._rules.dialer.mapped:
-            raise Refused("invalid_request", "Use https://. Only a name in SKILLYARD_EGRESS_HOSTS may use http://.")
+            raise Refused("invalid_request", "Use https://. Only a name that the operator mapped may use http://.")
         return address
 
     async def send(self, destination: Destination, event: WebhookEvent) -> int:

@@ -109,7 +109,10 @@ class Webhooks:
                 columns["url"] = str(self._sender.admit(given.url))
             except Stopped as stop:
                 raise InvalidRequest(
-                    f"Webhooks cannot be sent to this URL. {stop.message}", code="invalid_webhook_url", param="url"
+                    f"Webhooks cannot be sent to this URL. {stop.message} To reach a private address or another port, "
+                    "the operator maps a name to it in SKILLYARD_EGRESS_HOSTS.",
+                    code="invalid_webhook_url",
+                    param="url",
                 ) from None
         return columns
 

@@ -21,7 +21,7 @@ class AsyncContainer(AsyncResource):
 
     def __init__(self, http: AsyncTransport, info: ContainerInfo) -> None:
         super().__init__(http)
-        self.id, self.info = info.id, info
+        self.id, self.name, self.info = info.id, info.name, info
         self._path = route("containers", info.id)
         self.files = AsyncContainerFiles(http, self._path)
         self.tables = AsyncTables(http, self._path)

@@ -9,7 +9,10 @@ from skillyard.client.wire import given, route
 class AsyncFeeds(AsyncResource):
     async def create(self, *, label: str | None = None) -> CreatedFeed:
         """A URL that serves the versions with `label`, or else the default ones, with no key. It is shown only now."""
-        return await self._http.post(CreatedFeed, "/feeds", given(label=label))
+        feed = await self._http.post(CreatedFeed, "/feeds", given(label=label))
+        for notice in feed.warnings:
+            self._http.warn(notice)
+        return feed
 
     def list(self) -> AsyncIterator[Feed]:
         return self._http.pages(Feed, "/feeds", order="asc")

@@ -111,7 +111,7 @@ class AsyncSkills(AsyncResource):
         """
         from skillyard.client.aio.syncing import AsyncSyncer
 
-        return await AsyncSyncer(self._http).sync(Path(folder), label)
+        return await AsyncSyncer(self._http).sync(await asyncio.to_thread(Path(folder).expanduser), label)
 
     async def diff(self, skill: str, from_: str | int | None = None, to: str | int | None = None) -> Diff:
         """`to` defaults to the latest version, and `from_` to the one before `to`."""

@@ -22,7 +22,7 @@ class Container(Resource):
 
     def __init__(self, http: Transport, info: ContainerInfo) -> None:
         super().__init__(http)
-        self.id, self.info = info.id, info
+        self.id, self.name, self.info = info.id, info.name, info
         self._path = route("containers", info.id)
         self.files = ContainerFiles(http, self._path)
         self.tables = Tables(http, self._path)

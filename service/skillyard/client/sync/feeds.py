@@ -10,7 +10,10 @@ from skillyard.client.wire import given, route
 class Feeds(Resource):
     def create(self, *, label: str | None = None) -> CreatedFeed:
         """A URL that serves the versions with `label`, or else the default ones, with no key. It is shown only now."""
-        return self._http.post(CreatedFeed, "/feeds", given(label=label))
+        feed = self._http.post(CreatedFeed, "/feeds", given(label=label))
+        for notice in feed.warnings:
+            self._http.warn(notice)
+        return feed
 
     def list(self) -> Iterator[Feed]:
         return self._http.pages(Feed, "/feeds", order="asc")

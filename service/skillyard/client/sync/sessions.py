@@ -71,6 +71,9 @@ class Sessions(Resource):
 
         Without `history`, an archive has the whole log, and only the files needed to go on.
         """
+        if disk.is_folder(target):
+            message = f"{target} names a folder. Give a file's name, such as session.tar."
+            raise InvalidRequest(message, code="invalid_filename")
         return self._http.save(self.stream_export(session_id, format=format, head=head, history=history), Path(target))
 
     def stream_export(

@@ -110,7 +110,7 @@ class Skills(Resource):
         """
         from skillyard.client.sync.syncing import Syncer
 
-        return Syncer(self._http).sync(Path(folder), label)
+        return Syncer(self._http).sync(operator.call(Path(folder).expanduser), label)
 
     def diff(self, skill: str, from_: str | int | None = None, to: str | int | None = None) -> Diff:
         """`to` defaults to the latest version, and `from_` to the one before `to`."""

@@ -1,4 +1,4 @@
-from skillyard.client.types.base import Record
+from skillyard.client.types.base import Notice, Record
 
 
 class Feed(Record, kw_only=True):
@@ -9,3 +9,8 @@ class Feed(Record, kw_only=True):
 
 class CreatedFeed(Feed, kw_only=True):
     url: str
+    warnings: list[Notice] = []
+
+    def __repr__(self) -> str:
+        """Without the URL, which is a password."""
+        return f"CreatedFeed(id={self.id!r}, label={self.label!r})"

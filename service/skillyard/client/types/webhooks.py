@@ -20,6 +20,10 @@ class WebhookEndpoint(Record, kw_only=True):
 class WebhookEndpointWithSecret(WebhookEndpoint, kw_only=True):
     signing_secret: str
 
+    def __repr__(self) -> str:
+        """Without the secret, since a repr ends up in logs and tracebacks."""
+        return f"WebhookEndpointWithSecret(id={self.id!r}, name={self.name!r}, url={self.url!r})"
+
 
 class WebhookTest(Record, kw_only=True):
     event_type: str
