@@ -9,7 +9,8 @@ from skillyard.storage.checksums import LARGE_BYTES
 
 T = TypeVar("T")
 
-SEGMENT_BYTES = 4 << 20
+# Even with a chunk carried over, this stays under the size from which the server's malloc maps fresh memory each time.
+SEGMENT_BYTES = 3 << 20
 
 
 async def whole_if_small(pieces: AsyncIterable[bytes]) -> bytes | AsyncIterator[bytes]:

@@ -17,7 +17,7 @@ from skillyard.storage.digests import Blob, digest_of
 from skillyard.storage.packs.format import PACK_BYTES, Chunk
 from skillyard.storage.packs.store import Packs
 from skillyard.storage.packs.writer import ChunkWriter
-from skillyard.storage.pieces import SEGMENT_BYTES, groups, stream_of, whole_if_small
+from skillyard.storage.pieces import groups, stream_of, whole_if_small
 from skillyard.storage.prepared import Prepared, insert_missing
 
 BATCH_BYTES = PACK_BYTES
@@ -28,6 +28,8 @@ BATCH_BLOBS = 5000
 _PIN_SECONDS = 3600
 # Fewer new blobs than this are stored loose: a pack costs four more commits than they do.
 _PACK_BLOBS = 8
+# A local disk is quicker than Zstandard, so there only this much of a large blob's new chunks is compressed.
+_COMPRESSED_BYTES = 4 << 20
 # Storing a small blob is nearly all waiting, for two flushes of the disk or for a round trip.
 _PARALLEL_PUTS = 16
 
@@ -83,8 +85,7 @@ class Pins:
 
     async def _put_large(self, content: AsyncIterable[bytes]) -> Blob:
         checksummer = Checksummer()
-        # A local disk is quicker than Zstandard, so there the bulk of a new blob stays as it is.
-        async with self._chunk_writer(math.inf if self._store.remote else SEGMENT_BYTES) as writer:
+        async with self._chunk_writer(math.inf if self._store.remote else _COMPRESSED_BYTES) as writer:
             chunks = await writer.add_stream(content, checksummer)
             blob, fingerprint = checksummer.result()
             await writer.flush()
