@@ -88,6 +88,10 @@ def test_a_feed_is_made_and_revoked(tab, api, expect):
     expect(tab.get_by_text("No feeds yet")).to_be_visible()
     assert httpx.get(index).status_code == 404
 
+    tab.locator("input[name=label]").fill("stabel")
+    click(tab, "Create the feed")
+    expect(tab.get_by_text("No skill has the label 'stabel'")).to_be_visible()
+
 
 def test_a_webhook_is_made_given_a_new_secret_tried_changed_and_deleted(tab, api, sites, expect):
     tab.get_by_role("link", name="Webhooks").click()

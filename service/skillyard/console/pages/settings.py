@@ -68,7 +68,8 @@ async def feeds_page(request: Request, services: Wired, after: FromQuery[str | N
 async def create_feed(request: Request, services: Wired) -> Page:
     label = (await read_fields(request)).get("label", "").strip() or None
     feed = await services.feeds.create(request.auth.project, label, base_url(request, services.public_url))
-    return await page(request, "settings/secret.html", kind="feed", secret=feed.url, back=url("settings", "feeds"))
+    back = url("settings", "feeds")
+    return await page(request, "settings/secret.html", kind="feed", secret=feed.url, warnings=feed.warnings, back=back)
 
 
 @post("/settings/feeds/{feed_id:str}/revoke", needs=_ADMIN, stores=False)
