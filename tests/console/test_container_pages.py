@@ -237,3 +237,20 @@ class TestOnAServerWhereContainersDoNotLast:
         tab.on("dialog", lambda dialog: dialog.accept())
         press(tab, "Delete")
         expect(tab.locator(".rows a")).to_have_text(["newer", "older"])
+
+
+class TestOnAServerWithNoModel:
+    @pytest.fixture
+    def api(self, start_server):
+        return start_server().project()
+
+    def test_a_skill_is_run_by_hand(self, tab, api):
+        api.post("/skills", files={"files": skill_zip(files={"say.sh": "echo hello"})})
+        tab.goto("/console/skills/demo")
+        follow(tab, "Run with it")
+        follow(tab, "Try it in a container")
+        tab.get_by_label("Name", exact=True).fill("bench")
+        press(tab, "Create")
+        expect(tab.locator("aside")).to_contain_text("/skills/demo")
+        open_tab(tab, "Shell")
+        expect(run(tab, "sh /skills/demo/say.sh").locator("pre").last).to_have_text("hello")

@@ -4,8 +4,8 @@ from typing import Any
 
 from skillyard.api.handlers import Request
 from skillyard.api.services import Services
+from skillyard.console.deleted import deleted_skills
 from skillyard.console.rendering import Page, page
-from skillyard.errors import NotFound
 from skillyard.workspaces.records import Loaded
 from skillyard.workspaces.workspace import Workspace
 
@@ -27,11 +27,5 @@ async def show(request: Request, services: Services, workspace: Workspace, templ
 
 async def unregistered(services: Services, project: str, loaded: Loaded) -> set[str]:
     """The paths of the attached skills that only the container has: inline ones, and deleted versions."""
-    paths = {skill.path for skill in loaded.skills if not skill.skill_id}
-    for skill in loaded.skills:
-        try:
-            if skill.skill_id:
-                await services.skills.version(project, skill.skill_id, skill.version)
-        except NotFound:
-            paths.add(skill.path)
-    return paths
+    deleted = await deleted_skills(services, project, loaded.skills)
+    return {skill.path for skill in loaded.skills if not skill.skill_id or skill in deleted}
