@@ -205,12 +205,23 @@ def test_git_is_silent_on_what_no_repository_holds(write, tmp_path, monkeypatch)
     assert source_of(repository / "a") is None
 
 
+def test_an_ignored_file_that_is_uploaded_makes_the_revision_dirty(write, tmp_path):
+    repository = tmp_path / "repo"
+    write(skill_files("a") | {".gitignore": ".env\n__pycache__\n"})
+    head = commit(repository, "Start")
+    write({".env": "OUTSIDE=1", "a/scripts/__pycache__/run.pyc": "Never uploaded."})
+    assert revision_of(repository / "a") == (head, "Start")
+    write({"a/.env": "TOKEN=1"})
+    assert revision_of(repository / "a") == (f"{head}-dirty", None)
+
+
 def test_a_label_is_set_used_counted_and_removed(run, write, api):
     for body in ("one", "two"):
         write(skill_files("a", body=body))
         run("publish")
     assert run("label", "a", "prod", 1) == "prod of a is version 1.\n"
     assert run("label", "a", "prod") == "prod of a is version 2; it was 1.\n"
+    assert run("label", "a", "prod") == "prod of a is version 2.\n"
     assert "+two" in run("diff", "a", "default", "prod") and "prod=2" in run("list")
     assert "version 2" in run("pull", "a", "copy", "--version", "prod")
 

@@ -40,7 +40,7 @@ def label(client: Client, skill: str, name: str, version: str | None, remove: bo
         version = "latest" if version is None else version
         version = evaluating.gate(client, before.id, version, previous or before.default_version, **gate)
         after = client.skills.label(before.id, name, version)
-        was = f"; it was {previous}" if previous else ""
+        was = f"; it was {previous}" if previous not in (None, after.labels[name]) else ""
         result, message = after.to_dict(), f"{name} of {after.name} is version {after.labels[name]}{was}."
     if as_json:
         print_json(result)

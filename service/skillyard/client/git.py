@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+from skillyard.skills.paths import is_junk
 from skillyard.skills.provenance import MAX_LENGTHS, without_credentials
 
 
@@ -21,10 +22,17 @@ def revision_of(skill: Path) -> tuple[str | None, str | None]:
     commit, path = _git(skill, "rev-parse", "--verify", "--quiet", "HEAD"), f":(literal){skill.resolve()}"
     if not commit or _git(skill, "check-ignore", "--", str(skill.resolve())):
         return None, None
-    if _git(skill, "status", "--porcelain", "--untracked-files=normal", "--", path):
+    changes = _git(skill, "status", "--porcelain", "--untracked-files=normal", "--", path)
+    if changes or _uploads_ignored_files(skill, path):
         return f"{commit}-dirty", None
     subject = _git(skill, "log", "-1", "--no-show-signature", "--encoding=utf-8", "--format=%s", "--", path)
     return commit, "".join(filter(str.isprintable, " ".join(subject.split())))[: MAX_LENGTHS["note"]] or None
+
+
+def _uploads_ignored_files(skill: Path, pathspec: str) -> bool:
+    """A file that git ignores, such as `.env`, is uploaded although no commit holds it."""
+    ignored = _git(skill, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", pathspec)
+    return any(path and not any(map(is_junk, path.split("/"))) for path in ignored.split("\0"))
 
 
 def _git(skill: Path, *arguments: str) -> str:

@@ -22,7 +22,7 @@ _COLOURS = {"created": "green", "updated": "green", "collision": "red", "failed"
 _PATCH_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 _top_argument = click.argument("top", metavar="[DIR]", type=click.Path(exists=True, path_type=Path), default=".")
-_strict_option = click.option("--strict", is_flag=True, help="Enforce the Agent Skills specification: warnings fail.")
+_strict_option = click.option("--strict", is_flag=True, help="Fail a skill that breaks the Agent Skills specification.")
 _version_option = click.option(
     "--version", default="default", help='A number, a label, a digest or "latest". Default: the default one.'
 )
@@ -294,7 +294,8 @@ def promote(client: Client, skill: str, version: str, as_json: bool, **gate: Any
     if as_json:
         print_json(after)
     else:
-        say(f"The default of {after.name} is version {after.default_version}; it was {before.default_version}.")
+        was = "" if before.default_version == after.default_version else f"; it was {before.default_version}"
+        say(f"The default of {after.name} is version {after.default_version}{was}.")
 
 
 @command.command()
