@@ -46,6 +46,7 @@ def test_a_request_that_cannot_work_is_refused_with_its_cause(api, model_server)
         ("missing_field", "server_url", {"tools": [shop_tool(server_url=None)]}),
         ("duplicate_tool", "server_label", {"tools": [shop_tool(), shop_tool()]}),
         ("mcp_server_not_allowed", "port 80", {"tools": [shop_tool(":8080/mcp")]}),
+        ("mcp_server_not_allowed", "EGRESS_HOSTS", {"tools": [shop_tool(server_url=f"{api.url}/mcp")]}),
         ("mcp_server_not_allowed", "login", {"tools": [shop_tool(server_url=f"https://me:{TOKEN}@shop.test/")]}),
         ("mcp_server_not_allowed", "http://", {"tools": [shop_tool(server_url="shop.test")]}),
         ("invalid_value", "one line", {"tools": [shop_tool(headers={"X-Key": f"{TOKEN}\nHost: x"})]}),

@@ -38,8 +38,9 @@ class Endpoint:
                 raise Refused("invalid_request", "Put the login in `headers`, not in the URL.")
             return cls(admit(server.server_url, rules), _headers(server))
         except Refused as refusal:
+            advice = " SKILLYARD_EGRESS_HOSTS can give an address a name." if refusal.reason == "invalid_host" else ""
             raise InvalidRequest(
-                f"The MCP server {server.server_label!r} cannot be used. {refusal.message}",
+                f"The MCP server {server.server_label!r} cannot be used. {refusal.message}{advice}",
                 code="mcp_server_not_allowed",
                 param="tools.server_url",
             ) from None
