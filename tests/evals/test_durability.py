@@ -1,5 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+from skillyard import Client
+from skillyard.client.errors import ConnectionFailed
 from tests.rigs.evaluations import SUM, agent, finished, judge, publish_adder, start_evaluation, trials_of
 from tests.rigs.model_server import Gate, stall
 
@@ -20,7 +24,14 @@ def test_an_evaluation_keeps_within_the_quotas_and_goes_on_after_a_stop(start_se
     refused = api.http.post("/skills/adder/versions/1/evals", json={"model": model.name})
     assert (refused.status_code, refused.json()["error"]["code"]) == (429, "too_many_evals")
 
-    server.restart()
+    with Client(base_url=api.url, api_key=api.key, max_retries=0) as client, ThreadPoolExecutor() as pool:
+        (started,) = client.evals.list("adder")
+        server.stop()
+        with pytest.raises(ConnectionFailed):
+            client.evals.wait(started, max_outage=0)
+        waiting = pool.submit(client.evals.wait, started)
+        server.start()
+        assert waiting.result().status == "completed"
     done = finished(api, path)
     assert [trial["status"] for trial in trials_of(done)] == ["passed"] * 4
     assert (len(model.requests), len(api.get("/sessions")["data"]), api.get("/containers")["data"]) == (8, 4, [])

@@ -25,6 +25,15 @@ def test_a_planted_bug_is_found_by_a_check_and_never_reaches_production(api, mod
     assert found["difference"]["high"] < 0 and found["candidate"]["opened_rate"] == 0.5
     assert not any(grade["model_labelled"] for trial in trials_of(found) for grade in trial["grades"])
 
+    hasty = api.cli("skills", "label", "adder", "prod", "--if-not-worse", "--trials", 2, "--model", model, check=False)
+    assert hasty.returncode == 1 and "Verdict: unclear" in hasty.stderr
+    assert "Case sum passed only with the baseline" in hasty.stderr
+
+    api.delete(f"/sessions/{trials_of(found)[0]['session_id']}")
+    assert "Case sum, trial 2: failed sess_" in api.cli("skills", "evals", "adder", found["id"]).stdout
+    copies = api.cli("sessions", "copies", trials_of(found)[1]["session_id"]).stdout
+    assert "and others (see --json)" in copies and max(line.count("sess_") for line in copies.splitlines()) <= 2
+
     assert api.get("/skills/adder")["default_version"] == "1"
     prod = {"type": "container_auto", "skills": [{"type": "skill_reference", "skill_id": "adder", "version": "prod"}]}
     numbers = {"type": "input_file", "filename": "numbers.txt", "file_data": "data:text/plain,2%0A40%0A"}
@@ -64,3 +73,15 @@ def test_a_local_folder_is_evaluated_and_reported_in_every_format(api, model_ser
     (tmp_path / "cases.json").write_text('[{"query": "Hello.", "should_trigger": false}]')
     done = json.loads(api.cli(*run, "--version", "1", "--cases", "cases.json", "--json", cwd=tmp_path).stdout)
     assert (done["candidate"]["pass_rate"], done["baseline"]["digest"], len(trials_of(done))) == (1, None, 1)
+
+
+def test_junit_shows_a_case_that_could_not_be_graded_for_the_baseline(api, model_server):
+    publish_adder(api, cases=[SUM, {"prompt": "Hello.", "checks": ["true"]}])
+
+    def fails_to_add_without_the_skill(request):
+        return fail(400) if "Add up" in request.text and "/skills/adder" not in request.text else agent(request)
+
+    model = model_server.script(fails_to_add_without_the_skill).name
+    done = api.cli("skills", "eval", "adder", "--model", model, "--trials", 1, "--format", "junit", check=False)
+    (error,) = ElementTree.fromstring(done.stdout).iter("error")
+    assert done.returncode == 1 and "Case sum could not be graded" in error.get("message")

@@ -6,6 +6,7 @@ from statistics import fmean, stdev
 from typing import Any
 from xml.etree import ElementTree
 
+from skillyard.cli.eval_objections import objection
 from skillyard.cli.output import plain, print_table, say
 from skillyard.client.types.base import Json
 from skillyard.client.types.evals import Case, Evaluation, Grade, Side, Trial
@@ -56,7 +57,8 @@ def _side_row(label: str, side: Side) -> list[object]:
 
 def _print_faults(case: Case) -> None:
     """One example of each: the candidate's failure, and an error on either side."""
-    failed = next((trial for trial in case.candidate if trial.status == "failed"), None)
+    failures = (trial for trial in case.candidate if trial.status == "failed")
+    failed = min(failures, key=lambda trial: trial.session_id is None, default=None)  # An erased one has no evidence.
     broken = next((trial for trial in (*case.candidate, *case.baseline) if trial.error), None)
     for trial in filter(None, (failed, broken)):
         say(f"\nCase {case.id}, trial {trial.number}: {trial.status} {trial.session_id or ''}".rstrip(), fg="yellow")
@@ -99,8 +101,8 @@ def junit(evaluation: Evaluation) -> str:
     test = add(suite, "testcase", classname=evaluation.name, name=f"not worse than {name_of(evaluation.baseline)}")
     if evaluation.verdict == "worse":
         add(test, "failure", message=evaluation.explanation)
-    elif evaluation.verdict is None:
-        add(test, "error", message=evaluation.error.message if evaluation.error else evaluation.status)
+    elif reason := objection(evaluation):
+        add(test, "error", message=reason)
     counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     suite.attrib |= {name: str(len(list(suite.iter(tag)))) for name, tag in counted.items()}
     ElementTree.indent(root)

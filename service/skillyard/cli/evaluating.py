@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from skillyard.cli.connection import with_client
+from skillyard.cli.eval_objections import objection, release_objection
 from skillyard.cli.output import Failure, json_option, print_json, print_table, progress, say, warn, warn_of, when
+from skillyard.errors import Unavailable
 
 if TYPE_CHECKING:
     from skillyard import Client
@@ -73,7 +75,7 @@ def eval_command(
     local = version is None and Path(target).exists()
     evaluation = _evaluate(client, Path(target) if local else target, version or "latest", **options)
     _report(evaluation, "json" if as_json else form, output)
-    if reason := _objection(evaluation):
+    if reason := objection(evaluation):
         raise Failure(reason)
 
 
@@ -119,21 +121,9 @@ def gate(client: Client, skill: str, version: str, replaced: str | None, *, if_n
         evaluation = _evaluate(client, skill, number, baseline=replaced or "none", **options)
         with redirect_stdout(sys.stderr):
             _report(evaluation, "table", None)
-        if reason := _objection(evaluation):
+        if reason := release_objection(evaluation):
             raise Failure(f"Version {number} was not released. {reason}")
     return number
-
-
-def _objection(evaluation: Evaluation) -> str | None:
-    """An outage must not pass for `unclear`, so every case needs a graded trial on each side that ran it."""
-    if evaluation.status != "completed":
-        return evaluation.error.message if evaluation.error else f"The evaluation was {evaluation.status}."
-    if evaluation.verdict == "worse":
-        return "The candidate is worse than the baseline."
-    for case in evaluation.cases:
-        if any(trials and not any(trial.graded for trial in trials) for trials in (case.candidate, case.baseline)):
-            return f"Case {case.id} could not be graded, since every trial of one side ended in an error."
-    return None
 
 
 def _evaluate(client: Client, skill: str | Path, version: str, *, cases: Path | None, **options: Any) -> Evaluation:
@@ -155,6 +145,10 @@ def _evaluate(client: Client, skill: str | Path, version: str, *, cases: Path | 
             return client.evals.wait(started, on_progress=advance)
     except KeyboardInterrupt:
         client.evals.cancel(started.skill_id or started.name, started.id)
+        say(f"Cancelled {started.id}.", err=True)
+        raise
+    except Unavailable:
+        warn(f"The evaluation was not cancelled. See it later with: skillyard skills evals {started.name} {started.id}")
         raise
 
 

@@ -112,7 +112,7 @@ def _grades(case: Case, stored: StoredTrial) -> list[Grade]:
         grades.append(
             Grade(
                 kind="trigger",
-                text="The model opens the skill." if case.should_trigger else "The model does not open the skill.",
+                text=f"The model should {'open' if case.should_trigger else 'not open'} the skill.",
                 passed=state.triggered_as_wanted,
                 evidence="It opened the skill." if state.opened else "It did not open the skill.",
                 model_labelled=False,

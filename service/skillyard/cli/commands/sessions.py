@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _FORMATS = ["archive", "responses", "chat", "anthropic", "atif", "markdown"]
 _STATUSES = ["in_progress", "completed", "incomplete", "failed", "cancelled"]
+_HOLDERS_SHOWN = 2
 _REASONS = {
     "not_owned": "the session used it, and did not make it",
     "not_asked": "an uploaded file: --files erases it",
@@ -290,7 +291,9 @@ def retain(client: Client, session: str, days: float | None, forever: bool, as_j
 def _effect(copy: Copy) -> str:
     if copy.reason is None:
         return "removes it"
-    holders = ", ".join(copy.held_by) if copy.reason == "shared" else ""
+    holders = ", ".join(copy.held_by[:_HOLDERS_SHOWN]) if copy.reason == "shared" else ""
+    if holders and len(copy.held_by) > _HOLDERS_SHOWN:
+        holders += " and others (see --json)"
     return f"leaves it: {_REASONS.get(copy.reason, copy.reason)} {holders}"
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from skillyard.client.aio.transport import AsyncResource, notify
 from skillyard.client.types.base import Deleted, Json
 from skillyard.client.types.evals import Evaluation
 from skillyard.client.wire import given, route
+from skillyard.errors import Unavailable
 
 _POLL_SECONDS = 0.5
 
@@ -39,14 +41,28 @@ class AsyncEvals(AsyncResource):
         return await self._http.post(Evaluation, route("skills", found.id, "versions", version, "evals"), request)
 
     async def wait(
-        self, evaluation: Evaluation, *, on_progress: Callable[[Evaluation], object] | None = None
+        self,
+        evaluation: Evaluation,
+        *,
+        on_progress: Callable[[Evaluation], object] | None = None,
+        max_outage: float = 120,
     ) -> Evaluation:
-        """The evaluation once it has finished, in whatever way."""
+        """The evaluation once it has finished, in whatever way.
+
+        An evaluation outlives a restart of the server, so the server may be unavailable for `max_outage` seconds.
+        """
+        answered_at = time.monotonic()
         while True:
-            evaluation = await self.get(evaluation.skill_id or evaluation.name, evaluation.id)
-            await notify(on_progress, evaluation)
-            if evaluation.finished_at:
-                return evaluation
+            try:
+                evaluation = await self.get(evaluation.skill_id or evaluation.name, evaluation.id)
+            except Unavailable:
+                if time.monotonic() - answered_at >= max_outage:
+                    raise
+            else:
+                answered_at = time.monotonic()
+                await notify(on_progress, evaluation)
+                if evaluation.finished_at:
+                    return evaluation
             await asyncio.sleep(_POLL_SECONDS)
 
     async def get(self, skill: str, id: str) -> Evaluation:

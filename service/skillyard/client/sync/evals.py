@@ -9,6 +9,7 @@ from skillyard.client.sync.transport import Resource, notify
 from skillyard.client.types.base import Deleted, Json
 from skillyard.client.types.evals import Evaluation
 from skillyard.client.wire import given, route
+from skillyard.errors import Unavailable
 
 _POLL_SECONDS = 0.5
 
@@ -40,13 +41,29 @@ class Evals(Resource):
         found = Skills(self._http).get(skill)
         return self._http.post(Evaluation, route("skills", found.id, "versions", version, "evals"), request)
 
-    def wait(self, evaluation: Evaluation, *, on_progress: Callable[[Evaluation], object] | None = None) -> Evaluation:
-        """The evaluation once it has finished, in whatever way."""
+    def wait(
+        self,
+        evaluation: Evaluation,
+        *,
+        on_progress: Callable[[Evaluation], object] | None = None,
+        max_outage: float = 120,
+    ) -> Evaluation:
+        """The evaluation once it has finished, in whatever way.
+
+        An evaluation outlives a restart of the server, so the server may be unavailable for `max_outage` seconds.
+        """
+        answered_at = time.monotonic()
         while True:
-            evaluation = self.get(evaluation.skill_id or evaluation.name, evaluation.id)
-            notify(on_progress, evaluation)
-            if evaluation.finished_at:
-                return evaluation
+            try:
+                evaluation = self.get(evaluation.skill_id or evaluation.name, evaluation.id)
+            except Unavailable:
+                if time.monotonic() - answered_at >= max_outage:
+                    raise
+            else:
+                answered_at = time.monotonic()
+                notify(on_progress, evaluation)
+                if evaluation.finished_at:
+                    return evaluation
             time.sleep(_POLL_SECONDS)
 
     def get(self, skill: str, id: str) -> Evaluation:
