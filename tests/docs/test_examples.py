@@ -15,8 +15,8 @@ from tests.rigs.service import clean_environment
 
 
 def example(page):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
-    return code
+    """The page's first."""
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)[0]
 
 
 def run_example(page, folder, script, **env):
@@ -26,12 +26,13 @@ def run_example(page, folder, script, **env):
     return done.stdout
 
 
-def test_the_readmes_example_downloads_a_workbook(api, model_server, tmp_path):
+@pytest.mark.parametrize(("page", "workbook"), [("README.md", "out/report.xlsx"), ("docs/clients.md", "report.xlsx")])
+def test_the_first_example_for_each_client_downloads_a_workbook(api, model_server, tmp_path, page, workbook):
     (tmp_path / "service").symlink_to(ROOT / "service")
     script = model_server.script(shell("/skills/sales-report/scripts/report.py sales.csv --out report.xlsx"), "Done.")
-    printed = run_example("README.md", tmp_path, script, OPENAI_BASE_URL=f"{api.url}/v1", OPENAI_API_KEY=api.key)
-    assert printed == "Done.\n"
-    assert any(sheet._charts for sheet in openpyxl.load_workbook(tmp_path / "report.xlsx"))
+    for_sdk = {"OPENAI_BASE_URL": f"{api.url}/v1", "OPENAI_API_KEY": api.key}
+    assert run_example(page, tmp_path, script, SKILLYARD_URL=api.url, SKILLYARD_API_KEY=api.key, **for_sdk) == "Done.\n"
+    assert any(sheet._charts for sheet in openpyxl.load_workbook(tmp_path / workbook))
 
 
 def test_a_harness_with_its_own_loop_needs_only_the_load_step_and_exec(api, model_server, tmp_path):
