@@ -11,6 +11,7 @@ existingSecret: ""
 blobUrl: ""
 
 # Any other settings, by their names in skillyard.toml, such as {model: my-model, idle_seconds: 600}.
+# Behind an ingress, set public_url to its address: links and feeds start with it.
 # kubernetes_pod_annotations and kubernetes_pod_labels, for containers' pods, go here too.
 settings: {}
 # Variables that are not settings, such as {AWS_ENDPOINT_URL: "http://minio.storage:9000"}.
