@@ -197,6 +197,17 @@ def test_a_trial_that_the_budget_cuts_short_fails_the_evaluation_and_is_not_grad
     assert (evaluation["status"], evaluation["error"]["code"]) == ("failed", "token_budget_exceeded")
 
 
+@pytest.mark.slow
+def test_a_budget_that_the_judge_spends_fails_the_evaluation_and_refuses_the_next(own, model_server):
+    api = own.project()
+    publish_adder(api, cases=[{"prompt": "Hi.", "expected_output": "A greeting. " * 500, "assertions": ["Polite."]}])
+    worker, grader = model_server.script(lambda _: "Hello."), model_server.script(lambda _: shell("true"))
+    evaluation = evaluate(api, model=worker.name, judge_model=grader.name, trials=1)
+    assert (evaluation["status"], evaluation["error"]["code"]) == ("failed", "token_budget_exceeded")
+    refused = api.http.post("/skills/adder/versions/1/evals", json={"model": worker.name})
+    assert (refused.status_code, refused.json()["error"]["code"]) == (429, "token_budget_exceeded")
+
+
 @pytest.mark.services
 def test_replicas_share_the_counts_and_the_budget_and_a_take_over_adds_nothing(start_server, model_server, postgres):
     settings = {"database_url": postgres.database(), "api_key": "sk-shared", "secret_key": "k" * 43}

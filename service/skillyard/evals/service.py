@@ -97,6 +97,7 @@ class Evaluations:
         self, caller: Caller, pins: Pins, skill: Skill | None, candidate: ResolvedSkill, request: EvalRequest
     ) -> Evaluation:
         project = caller.project
+        await self._deps.budgets.check(project)
         baseline = await resolve_baseline(self._deps, pins, skill, candidate, request.baseline)
         plan, cases = await make_plan(self._deps, pins, candidate, baseline, request)
         planned = plan_trials(plan, cases)

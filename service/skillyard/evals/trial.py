@@ -162,7 +162,7 @@ class TrialRun:
         try:
             return judge.answer_of(await when_there_is_room(partial(self._context.respond, request)))
         except SkillyardError as error:
-            if isinstance(error, Unavailable | Unauthenticated):
+            if isinstance(error, Unavailable | Unauthenticated) or error.code == "token_budget_exceeded":
                 raise
             raise SkillyardError(f"The judge failed. {error.message}", code="judge_failed") from error
 
