@@ -1,8 +1,13 @@
+import asyncio
 import time
 
 import httpx
 import pytest
 
+from skillyard import fairness
+from skillyard.files.links import LinkRequest, Links
+from skillyard.projects.cipher import Cipher
+from skillyard.projects.keys import Keys
 from tests.rigs.containers import Box
 from tests.rigs.responses import files_holding, refusal
 from tests.rigs.service import eventually
@@ -99,3 +104,17 @@ def test_a_link_has_the_public_address_outlasts_a_restart_and_ends_with_its_key(
     assert not files_holding(server, url.split("/")[-2])
     server.admin("keys", "revoke", next(word for word in server.admin("keys", "list").stdout.split() if "key_" in word))
     assert eventually(lambda: code_of(url)) == "link_not_found"
+
+
+@pytest.mark.anyio
+async def test_a_download_waits_its_turn_as_its_projects_work_and_not_as_the_servers(storage):
+    async def project_after(work):
+        await work
+        return fairness._project.get()
+
+    keys = Keys(storage.catalog)
+    links, (key, _) = Links(storage.blobs, keys, Cipher("k")), await keys.create("reports", ["read"])
+    async with storage.blobs.pinned("reports") as pins:
+        made = await links.create(await keys.caller(key.id), (await pins.put(CONTENT)).digest, LinkRequest(), "")
+        following = asyncio.create_task(project_after(links.follow(made.url.split("/")[2])))
+        assert await following == "reports"

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from skillyard.errors import Damaged, InvalidRequest, NotFound, Unauthenticated
+from skillyard.fairness import work_for
 from skillyard.projects.callers import Caller
 from skillyard.projects.cipher import Cipher
 from skillyard.projects.keys import Keys
@@ -73,6 +74,7 @@ class Links:
                 "This link is not valid. It was not copied whole, or the key that made it has been revoked.",
                 code="link_not_found",
             ) from None
+        work_for(caller.project)
         if time.time() >= token.expires_at:
             raise NotFound("This link has expired. Ask for a new one.", code="link_expired")
         if (size := await self._blobs.size(caller.project, token.digest)) is None:
