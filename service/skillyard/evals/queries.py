@@ -64,14 +64,14 @@ def count_unfinished(db: sa.Connection, project: str) -> int:
     return db.execute(sa.select(sa.func.count()).where(_row.project == project, _UNFINISHED)).scalar_one()
 
 
-def orphaned(db: sa.Connection) -> list[StoredEvaluation]:
-    """Those whose skill, or whose candidate version, has been deleted."""
+def orphaned(db: sa.Connection, since: float) -> list[StoredEvaluation]:
+    """Those whose skill, or whose candidate version, has been deleted, in projects with a deletion since then."""
     skill = sa.exists().where(skills.c.project == _row.project, skills.c.id == _row.skill_id)
     version = sa.exists().where(
         versions.c.project == _row.project, versions.c.skill_id == _row.skill_id, versions.c.number == _row.version
     )
     gone = (_row.skill_id.is_not(None) & ~skill) | (_row.version.is_not(None) & ~version)
-    return _select(db, _WITHOUT_CASES.where(gone))
+    return _select(db, _WITHOUT_CASES.where(_row.project.in_(erasures.projects_since(since)), gone))
 
 
 def cases_of(db: sa.Connection, id: str) -> list[Case]:

@@ -17,6 +17,7 @@ from skillyard.ids import new_id
 from skillyard.paging import Page, PageRequest
 from skillyard.portability.erasure import Eraser
 from skillyard.projects.callers import Caller
+from skillyard.projects.erasures import OVERLAP_SECONDS
 from skillyard.skills.edits import hold_skills
 from skillyard.skills.paths import printable
 from skillyard.skills.records import Selector, Skill
@@ -38,6 +39,7 @@ class Evaluations:
         self._catalog = self._deps.storage.catalog
         self._limit = deps.settings.project_max_evals
         self._eraser = eraser
+        self._swept_until = 0.0
 
     async def start(self, caller: Caller, skill: str, version: Selector, request: EvalRequest) -> Evaluation:
         found = await self._deps.skills.get(caller.project, skill)
@@ -89,9 +91,13 @@ class Evaluations:
 
     async def sweep(self) -> None:
         """Erase the evaluations of deleted skills and versions, since they hold the text of their cases."""
-        for stored in await self._catalog.read(queries.orphaned):
+        began = time.time()
+        orphans = await self._catalog.read(lambda db: queries.orphaned(db, self._swept_until - OVERLAP_SECONDS))
+        for stored in orphans:
             with suppress(NotFound, Conflict):  # Another replica was quicker, or a trial's session is in use.
                 await self._erase(stored)
+        if not orphans:
+            self._swept_until = began
 
     async def _start(
         self, caller: Caller, pins: Pins, skill: Skill | None, candidate: ResolvedSkill, request: EvalRequest

@@ -5,6 +5,7 @@ Whatever removes users' content calls `record` in the same transaction. A row ho
 
 import time
 from collections.abc import Collection
+from typing import Any
 
 import sqlalchemy as sa
 from msgspec import Struct
@@ -16,6 +17,8 @@ from skillyard.storage.prepared import Prepared
 WHOLE_PROJECT = ""
 # Twice as long as any result is cached.
 _KEPT_SECONDS = 48 * 3600
+OVERLAP_SECONDS = 60
+"""How far back a sweep must look. An erasure's time is taken before it commits, and by another replica's clock."""
 
 _COUNTS = Prepared(
     sa.select(erasures.c.number).where(
@@ -38,6 +41,11 @@ def record(db: sa.Connection, project: str, container_id: str | None = None) -> 
             set_={"number": erasures.c.number + 1, "erased_at": now},
         )
     )
+
+
+def projects_since(since: float) -> sa.Select[*tuple[Any, ...]]:
+    """Those that have erased more than a container since then."""
+    return sa.select(erasures.c.project).where(erasures.c.erased_at >= since, erasures.c.subject == WHOLE_PROJECT)
 
 
 class Mark(Struct, frozen=True):

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from skillyard.errors import Conflict, Unavailable
 from skillyard.projects.callers import Caller
-from skillyard.projects.erasures import WHOLE_PROJECT, Erasures, Mark, mark_in
+from skillyard.projects.erasures import OVERLAP_SECONDS, WHOLE_PROJECT, Erasures, Mark, mark_in
 from skillyard.projects.schema import attempts
 from skillyard.storage.catalog import Catalog
 from skillyard.storage.prepared import insert_missing
@@ -25,8 +25,6 @@ T = TypeVar("T")
 
 MAX_KEY_LENGTH = 255
 KEY_SECONDS = 24 * 3600
-# An erasure's time is taken before it commits, and by another replica's clock.
-_SWEEP_OVERLAP_SECONDS = 60
 _BEGIN = insert_missing(attempts)
 
 
@@ -97,7 +95,7 @@ class ResultCache(Generic[T]):
         self._entries.expire()
         since, self._swept_until = self._swept_until, time.time()
         try:
-            counts = await self._erasures.recent(since - _SWEEP_OVERLAP_SECONDS) if self._entries else {}
+            counts = await self._erasures.recent(since - OVERLAP_SECONDS) if self._entries else {}
         except Unavailable:
             self._swept_until = min(self._swept_until, since)
             raise
