@@ -157,3 +157,22 @@ def test_a_feed_with_an_unused_label_warns_and_no_repr_shows_a_secret(api):
         key, endpoint = client.keys.create("run"), client.webhooks.create("https://app.test/hook")
     for record, secret in ((feed, feed.url), (key, key.secret), (endpoint, endpoint.signing_secret)):
         assert record.id in repr(record) and secret not in repr(record)
+
+
+def test_a_local_path_may_start_with_the_home_folder(client, tmp_path, monkeypatch):
+    home = write_files(tmp_path / "home", skill_files("one") | {"a.csv": "a\n1\n"})
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(tmp_path)
+    client.skills.publish("~/one")
+    client.skills.pull("one", "~/pulled")
+    client.skills.sync("~/synced")
+    with client.containers.create(files="~/a.csv") as box:
+        box.tables.import_("~/a.csv", name="again")
+        (file,) = box.files.upload("~/a.csv", "b.txt")
+        box.files.download("b.txt", "~")
+        client.artifacts.download(file, "~/c.txt")
+        client.artifacts.download_all([file], "~/all")
+        assert {path.name for path in home.iterdir()} == {"one", "a.csv", "pulled", "synced", "b.txt", "c.txt", "all"}
+
+        (tmp_path / "~").write_text("A file of that name is not the home folder.")
+        assert [each.path for each in box.files.upload("~")] == ["/mnt/data/~"]

@@ -21,13 +21,18 @@ StrPath = str | os.PathLike[str]
 Paths = StrPath | Sequence[StrPath]
 
 
+def path_of(given: StrPath) -> Path:
+    """A leading `~` is the home folder, unless the path exists as it is written, like a name from a shell's `*`."""
+    return Path(given if os.path.lexists(given) else os.path.expanduser(given))
+
+
 def paths_of(sources: Paths) -> list[Path]:
-    return [Path(sources)] if isinstance(sources, str | os.PathLike) else [Path(source) for source in sources]
+    return [path_of(source) for source in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
 
 
 def is_folder(target: StrPath) -> bool:
     """Whether a target is a folder to put something in: one that exists, or a name that ends in a slash."""
-    return os.fspath(target).endswith(("/", os.sep)) or Path(target).is_dir()
+    return os.fspath(target).endswith(("/", os.sep)) or path_of(target).is_dir()
 
 
 def below_data(path: str) -> PurePosixPath:

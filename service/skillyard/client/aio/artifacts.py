@@ -23,7 +23,7 @@ class AsyncArtifacts(AsyncResource):
 
     async def download(self, artifact: Artifact | str, target: StrPath = ".") -> Path:
         """Save it as `target`. In a folder, it gets its own name, or else the digest's digits."""
-        path = Path(target)
+        path = disk.path_of(target)
         if disk.is_folder(target):
             name = as_digest(artifact).removeprefix("sha256:") if isinstance(artifact, str) else artifact.path
             path = disk.local_path(name, PurePosixPath(name).parent, path)
@@ -33,7 +33,7 @@ class AsyncArtifacts(AsyncResource):
         """Save each in `folder`, at the path that it has below /mnt/data."""
         saved = []
         for artifact in artifacts:
-            path = await asyncio.to_thread(disk.local_path, artifact.path, disk.DATA, Path(folder))
+            path = await asyncio.to_thread(disk.local_path, artifact.path, disk.DATA, disk.path_of(folder))
             saved.append(await self._http.save(self.stream(artifact), path))
         return saved
 

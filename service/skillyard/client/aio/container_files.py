@@ -38,7 +38,7 @@ class AsyncContainerFiles(AsyncResource):
         top, files = DATA / disk.below_data(source), [file async for file in self.list(source)]
         if not files:
             raise NotFound(f"The container has no files at {top}.", code="container_file_not_found")
-        local = Path(target, top.name) if disk.is_folder(target) and str(top) != DATA else Path(target)
+        local = disk.path_of(target) / (top.name if disk.is_folder(target) and str(top) != DATA else "")
         saved = {}
         for file in files:
             path = await asyncio.to_thread(disk.local_path, file.path, top, local)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from skillyard.client.aio.skills import AsyncSkills
 from skillyard.client.aio.transport import AsyncResource, notify
+from skillyard.client.disk import path_of
 from skillyard.client.types.base import Deleted, Json
 from skillyard.client.types.evals import Evaluation
 from skillyard.client.wire import given, route
@@ -35,7 +36,7 @@ class AsyncEvals(AsyncResource):
         if isinstance(skill, Path):
             from skillyard.client.packages import inline_source
 
-            name, source = await asyncio.to_thread(inline_source, skill)
+            name, source = await asyncio.to_thread(inline_source, path_of(skill))
             return await self._http.post(Evaluation, route("skills", name, "evals"), request | {"source": source})
         found = await AsyncSkills(self._http).get(skill)
         return await self._http.post(Evaluation, route("skills", found.id, "versions", version, "evals"), request)

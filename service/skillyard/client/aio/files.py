@@ -19,7 +19,7 @@ _SHORTEST_EXPIRY_SECONDS = 3600
 class AsyncFiles(AsyncResource):
     async def upload(self, source: StrPath, *, expires_in: int | None = None) -> File:
         """Store a file or a folder, to give to containers and runs by its id. `expires_in` is in seconds."""
-        path = Path(os.path.abspath(source))
+        path = Path(os.path.abspath(disk.path_of(source)))
         expiry = {"expires_after[anchor]": "created_at", "expires_after[seconds]": expires_in} if expires_in else {}
         name, content = await asyncio.to_thread(disk.open_upload, path, path.name, self._http.warn)
         with content:

@@ -74,7 +74,7 @@ class AsyncSessions(AsyncResource):
             message = f"{target} names a folder. Give a file's name, such as session.tar."
             raise InvalidRequest(message, code="invalid_filename")
         return await self._http.save(
-            self.stream_export(session_id, format=format, head=head, history=history), Path(target)
+            self.stream_export(session_id, format=format, head=head, history=history), disk.path_of(target)
         )
 
     def stream_export(
@@ -88,10 +88,10 @@ class AsyncSessions(AsyncResource):
         `archive` is a tar file's path, or a function that yields its bytes.
         """
         if not callable(archive):
-            if Path(archive).is_dir():
+            if disk.path_of(archive).is_dir():
                 message = f"{archive} is a folder. Make a tar file of it with `skillyard sessions export`."
                 raise InvalidRequest(message, code="invalid_archive")
-            archive = partial(disk.chunks_of, Path(archive))
+            archive = partial(disk.chunks_of, disk.path_of(archive))
         upload = Upload({"content-type": "application/x-tar"}, archive)
         return await self._http.post(ImportedSession, "/sessions/import", upload, store=store)
 

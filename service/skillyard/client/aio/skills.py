@@ -1,10 +1,9 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from pathlib import Path
 
 from skillyard.client.aio.publishing import AsyncPublisher
 from skillyard.client.aio.transport import AsyncResource, notify
-from skillyard.client.disk import StrPath
+from skillyard.client.disk import StrPath, path_of
 from skillyard.client.errors import PublishFailed
 from skillyard.client.types.base import Deleted
 from skillyard.client.types.skills import (
@@ -51,10 +50,10 @@ class AsyncSkills(AsyncResource):
         """
         from skillyard.client.packages import check_skills
 
-        outcomes = await asyncio.to_thread(check_skills, Path(path), strict=strict)
+        outcomes = await asyncio.to_thread(check_skills, path_of(path), strict=strict)
         publisher = AsyncPublisher(
             self._http,
-            Path(path),
+            path_of(path),
             promote=promote,
             build=build,
             strict=strict,
@@ -101,7 +100,7 @@ class AsyncSkills(AsyncResource):
         reply = await self._http.send(
             "GET", route("skills", found.skill_id, "versions", found.version, "content"), None, {}
         )
-        await asyncio.to_thread(save, reply.content, found.digest, Path(target))
+        await asyncio.to_thread(save, reply.content, found.digest, path_of(target))
         return found
 
     async def sync(self, folder: StrPath, *, label: str | None = None) -> Sequence[Synced]:
@@ -111,7 +110,7 @@ class AsyncSkills(AsyncResource):
         """
         from skillyard.client.aio.syncing import AsyncSyncer
 
-        return await AsyncSyncer(self._http).sync(await asyncio.to_thread(Path(folder).expanduser), label)
+        return await AsyncSyncer(self._http).sync(path_of(folder), label)
 
     async def diff(self, skill: str, from_: str | int | None = None, to: str | int | None = None) -> Diff:
         """`to` defaults to the latest version, and `from_` to the one before `to`."""

@@ -1,13 +1,12 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Unpack
 
 import msgspec
 
 from skillyard.client.aio.transport import AsyncResource, AsyncTransport
-from skillyard.client.disk import StrPath
+from skillyard.client.disk import StrPath, path_of
 from skillyard.client.types.base import Json, Notice
 from skillyard.client.types.tables import (
     Csv,
@@ -37,7 +36,7 @@ class AsyncTables(AsyncResource):
             parts = []
             for file in files:
                 if not isinstance(file, tuple):
-                    file = Path(file).name, stack.enter_context(Path(file).open("rb"))
+                    file = path_of(file).name, stack.enter_context(path_of(file).open("rb"))
                 parts.append(file)
             upload = await asyncio.to_thread(form, "file", parts, options)
             return await self._http.post(ImportedTables, f"{self._path}/tables", upload)

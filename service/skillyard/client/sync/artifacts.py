@@ -24,7 +24,7 @@ class Artifacts(Resource):
 
     def download(self, artifact: Artifact | str, target: StrPath = ".") -> Path:
         """Save it as `target`. In a folder, it gets its own name, or else the digest's digits."""
-        path = Path(target)
+        path = disk.path_of(target)
         if disk.is_folder(target):
             name = as_digest(artifact).removeprefix("sha256:") if isinstance(artifact, str) else artifact.path
             path = disk.local_path(name, PurePosixPath(name).parent, path)
@@ -34,7 +34,7 @@ class Artifacts(Resource):
         """Save each in `folder`, at the path that it has below /mnt/data."""
         saved = []
         for artifact in artifacts:
-            path = operator.call(disk.local_path, artifact.path, disk.DATA, Path(folder))
+            path = operator.call(disk.local_path, artifact.path, disk.DATA, disk.path_of(folder))
             saved.append(self._http.save(self.stream(artifact), path))
         return saved
 

@@ -39,7 +39,7 @@ class ContainerFiles(Resource):
         top, files = DATA / disk.below_data(source), [file for file in self.list(source)]
         if not files:
             raise NotFound(f"The container has no files at {top}.", code="container_file_not_found")
-        local = Path(target, top.name) if disk.is_folder(target) and str(top) != DATA else Path(target)
+        local = disk.path_of(target) / (top.name if disk.is_folder(target) and str(top) != DATA else "")
         saved = {}
         for file in files:
             path = operator.call(disk.local_path, file.path, top, local)

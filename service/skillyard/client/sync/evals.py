@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from skillyard.client.disk import path_of
 from skillyard.client.sync.skills import Skills
 from skillyard.client.sync.transport import Resource, notify
 from skillyard.client.types.base import Deleted, Json
@@ -36,7 +37,7 @@ class Evals(Resource):
         if isinstance(skill, Path):
             from skillyard.client.packages import inline_source
 
-            name, source = operator.call(inline_source, skill)
+            name, source = operator.call(inline_source, path_of(skill))
             return self._http.post(Evaluation, route("skills", name, "evals"), request | {"source": source})
         found = Skills(self._http).get(skill)
         return self._http.post(Evaluation, route("skills", found.id, "versions", version, "evals"), request)

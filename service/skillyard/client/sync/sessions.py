@@ -74,7 +74,9 @@ class Sessions(Resource):
         if disk.is_folder(target):
             message = f"{target} names a folder. Give a file's name, such as session.tar."
             raise InvalidRequest(message, code="invalid_filename")
-        return self._http.save(self.stream_export(session_id, format=format, head=head, history=history), Path(target))
+        return self._http.save(
+            self.stream_export(session_id, format=format, head=head, history=history), disk.path_of(target)
+        )
 
     def stream_export(
         self, session_id: str, *, format: ExportFormat = "archive", head: str | None = None, history: bool = True
@@ -87,10 +89,10 @@ class Sessions(Resource):
         `archive` is a tar file's path, or a function that yields its bytes.
         """
         if not callable(archive):
-            if Path(archive).is_dir():
+            if disk.path_of(archive).is_dir():
                 message = f"{archive} is a folder. Make a tar file of it with `skillyard sessions export`."
                 raise InvalidRequest(message, code="invalid_archive")
-            archive = partial(disk.chunks_of, Path(archive))
+            archive = partial(disk.chunks_of, disk.path_of(archive))
         upload = Upload({"content-type": "application/x-tar"}, archive)
         return self._http.post(ImportedSession, "/sessions/import", upload, store=store)
 

@@ -1,9 +1,8 @@
 # Generated from ../aio/skills.py by `./run client`. Do not edit.
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
-from skillyard.client.disk import StrPath
+from skillyard.client.disk import StrPath, path_of
 from skillyard.client.errors import PublishFailed
 from skillyard.client.sync.publishing import Publisher
 from skillyard.client.sync.transport import Resource, notify
@@ -52,10 +51,10 @@ class Skills(Resource):
         """
         from skillyard.client.packages import check_skills
 
-        outcomes = operator.call(check_skills, Path(path), strict=strict)
+        outcomes = operator.call(check_skills, path_of(path), strict=strict)
         publisher = Publisher(
             self._http,
-            Path(path),
+            path_of(path),
             promote=promote,
             build=build,
             strict=strict,
@@ -100,7 +99,7 @@ class Skills(Resource):
 
         found = self.version(skill, version)
         reply = self._http.send("GET", route("skills", found.skill_id, "versions", found.version, "content"), None, {})
-        operator.call(save, reply.content, found.digest, Path(target))
+        operator.call(save, reply.content, found.digest, path_of(target))
         return found
 
     def sync(self, folder: StrPath, *, label: str | None = None) -> Sequence[Synced]:
@@ -110,7 +109,7 @@ class Skills(Resource):
         """
         from skillyard.client.sync.syncing import Syncer
 
-        return Syncer(self._http).sync(operator.call(Path(folder).expanduser), label)
+        return Syncer(self._http).sync(path_of(folder), label)
 
     def diff(self, skill: str, from_: str | int | None = None, to: str | int | None = None) -> Diff:
         """`to` defaults to the latest version, and `from_` to the one before `to`."""

@@ -2,12 +2,11 @@
 import operator
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Unpack
 
 import msgspec
 
-from skillyard.client.disk import StrPath
+from skillyard.client.disk import StrPath, path_of
 from skillyard.client.sync.transport import Resource, Transport
 from skillyard.client.types.base import Json, Notice
 from skillyard.client.types.tables import (
@@ -38,7 +37,7 @@ class Tables(Resource):
             parts = []
             for file in files:
                 if not isinstance(file, tuple):
-                    file = Path(file).name, stack.enter_context(Path(file).open("rb"))
+                    file = path_of(file).name, stack.enter_context(path_of(file).open("rb"))
                 parts.append(file)
             upload = operator.call(form, "file", parts, options)
             return self._http.post(ImportedTables, f"{self._path}/tables", upload)
