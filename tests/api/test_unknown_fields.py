@@ -159,3 +159,16 @@ def test_the_root_leads_a_browser_to_the_console(api):
 
 def test_a_missing_body_is_named(api):
     assert "needs a JSON object as its body" in api.http.post("/keys").json()["error"]["message"]
+
+
+def test_a_value_that_is_not_one_of_the_choices_is_answered_with_them(api):
+    for reply, choices in [
+        (api.http.post("/keys", json={"scopes": ["read", "write"]}), "admin, publish, read, run."),
+        (api.http.get("/containers?order=up"), "asc, desc."),
+        (api.http.get("/skills?order=up"), "relevance"),
+        (api.http.post("/files", data={"purpose": "fun"}, files={"file": ("a.txt", b"a")}), "user_data"),
+        (api.http.post("/responses", json={"input": "Hi.", "tool_choice": "any"}), "auto, none, required."),
+        (api.http.post("/responses", json={"input": [{"role": "robot", "content": "Hi."}]}), "developer"),
+    ]:
+        message = reply.json()["error"]["message"]
+        assert reply.status_code == 400 and choices in message.partition(" Use one of: ")[2], message

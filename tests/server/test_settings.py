@@ -47,6 +47,7 @@ def test_the_file_is_read_as_editors_save_it(encoding):
         ({"SKILLYARD_PROT": "1"}, "", "SKILLYARD_PROT is not a setting. Did you mean SKILLYARD_PORT?"),
         ({"SKILLYARD_PORT": "high"}, "", "SKILLYARD_PORT: Expected `int`"),
         ({"SKILLYARD_EGRESS_ALLOW": "a.test,b.test"}, "", "SKILLYARD_EGRESS_ALLOW: Lists and maps are written as JSON"),
+        ({"SKILLYARD_DEPENDENCIES": "on"}, "", "'on'. Use one of: auto, declared, off."),
         ({"SKILLYARD_BLOB_URL": "ftp://x"}, "", "blob_url must start with s3://"),
         ({}, "data-dir = 'x'", "skillyard.toml: data-dir is not a setting. Did you mean data_dir?"),
         ({}, "port = 99999", "skillyard.toml: port: Expected `int` <= 65535"),

@@ -7,8 +7,10 @@ from typing import Any
 import structlog
 from litestar import Request, Response
 from litestar.exceptions import HTTPException, NotFoundException, ValidationException
+from litestar.handlers import BaseRouteHandler
 from msgspec import Struct
 
+from skillyard.choices import list_choices
 from skillyard.errors import InvalidRequest, NotFound, SkillyardError, TooLarge, Unavailable
 
 log = structlog.get_logger()
@@ -33,7 +35,7 @@ class RangeNotSatisfiable(InvalidRequest):
     status = 416
 
 
-def explain(exception: BaseException) -> SkillyardError:
+def explain(exception: BaseException, handler: BaseRouteHandler | None = None) -> SkillyardError:
     """What to tell the caller. An exception that nobody expected is logged, and the caller learns only that."""
     while isinstance(exception, BaseExceptionGroup):
         exception = exception.exceptions[0]
@@ -49,7 +51,9 @@ def explain(exception: BaseException) -> SkillyardError:
             return InvalidRequest("This route needs a JSON object as its body, if only {}.", code="invalid_request")
         case ValidationException(extra=[{"message": message, **where}, *_]):
             param = None if where.get("key") in (None, "data") else str(where["key"])
-            return InvalidRequest(f"Invalid {param or 'request'}: {message}.", code="invalid_request", param=param)
+            advice = _advice(handler, message, param, where.get("source")) if handler and param else ""
+            message = f"Invalid {param or 'request'}: {message}.{advice}"
+            return InvalidRequest(message, code="invalid_request", param=param)
         case HTTPException(status_code=404):
             return NotFound("There is no such route. /docs lists them.", code="unknown_route")
         case HTTPException(status_code=405):
@@ -60,6 +64,16 @@ def explain(exception: BaseException) -> SkillyardError:
             return InvalidRequest(f"Invalid request: {exception.detail}.", code="invalid_request")
     log.error("unexpected error", exc_info=exception)
     return SkillyardError("The server failed. Its log has the cause under this request's id.", code="internal_error")
+
+
+def _advice(handler: BaseRouteHandler, complaint: str, param: str, source: object) -> str:
+    """A query parameter is declared by the handler, or by a dependency such as `paging`."""
+    in_body = source == "body"
+    provided = (provider.parsed_fn_signature for provider in handler.resolve_dependencies().values())
+    for signature in (handler.parsed_fn_signature, *provided):
+        if declared := signature.parameters.get("data" if in_body else param):
+            return list_choices(complaint, declared.annotation, param if in_body else None)
+    return ""
 
 
 def body_of(error: SkillyardError) -> ErrorBody:
@@ -86,7 +100,10 @@ def no_such_route(path: str) -> NotFound:
 
 
 def render(request: Request[Any, Any, Any], exception: Exception) -> Response[ErrorBody]:
-    error = no_such_route(request.scope["path"]) if isinstance(exception, NotFoundException) else explain(exception)
+    if isinstance(exception, NotFoundException):
+        error: SkillyardError = no_such_route(request.scope["path"])
+    else:
+        error = explain(exception, request.scope.get("route_handler"))
     headers = dict(exception.headers or {}) if isinstance(exception, HTTPException) else {}
     if error.status == 401:
         headers["www-authenticate"] = "Bearer"

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import FieldInfo, fields
 
+from skillyard.choices import list_choices
 from skillyard.errors import InvalidRequest
 from skillyard.evals.settings import EvalSettings
 from skillyard.files.settings import FileSettings
@@ -104,7 +105,7 @@ def load(
         try:
             values[name] = _convert(value, known[name])
         except (ValueError, msgspec.MsgspecError) as error:
-            faults.append(f"{where}: {error}.")
+            faults.append(f"{where}: {error}.{list_choices(str(error), known[name].type)}")
     built = {}
     for section in SECTIONS:
         try:

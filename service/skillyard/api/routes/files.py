@@ -10,6 +10,7 @@ from skillyard.api.downloads import BINARY, blob_attachment
 from skillyard.api.handlers import Caller, Permission, Request, Wired
 from skillyard.api.spec import FILE, form
 from skillyard.api.uploads import read_form
+from skillyard.choices import list_choices
 from skillyard.errors import InvalidRequest
 from skillyard.files.files import File, Purpose
 from skillyard.paging import Order, Page, PageRequest
@@ -47,7 +48,8 @@ async def create_file(request: Request, services: Wired, caller: Caller) -> File
         try:
             fields = msgspec.convert(upload.fields, FileFields, strict=False)
         except msgspec.ValidationError as error:
-            raise InvalidRequest(f"Invalid request: {error}.", code="invalid_request") from error
+            message = f"Invalid request: {error}.{list_choices(str(error), FileFields)}"
+            raise InvalidRequest(message, code="invalid_request") from error
         part = upload.file("file")
         return await services.files.create(
             caller.project, part.filename, part.path, fields.purpose, fields.seconds, executable=fields.executable

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from skillyard.choices import list_choices
 from skillyard.errors import InvalidRequest
 from skillyard.runs.wire.part_limits import check_parts
 from skillyard.runs.wire.tool_options import SearchChoice, canonical_type
@@ -29,7 +30,7 @@ def read(body: bytes, kind: type[T]) -> T:
                 fields["tools"] = [_tool(tool) for tool in fields["tools"]]
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
-        raise _refusal(str(error)) from None
+        raise _refusal(str(error), kind) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InvalidRequest(f"The body is not valid JSON: {error}.", code="invalid_json") from None
 
@@ -72,7 +73,7 @@ def _part(part: Any, text_type: str) -> Any:
     return _without_nulls(part)
 
 
-def _refusal(complaint: str) -> InvalidRequest:
+def _refusal(complaint: str, kind: type) -> InvalidRequest:
     reason, _, path = complaint.partition(" - at ")
     path = path.rpartition("`$")[2].strip(".`")
     if named := re.fullmatch(r"Object (contains unknown|missing required) field `(.*)`", reason, re.DOTALL):
@@ -81,5 +82,6 @@ def _refusal(complaint: str) -> InvalidRequest:
             return InvalidRequest(f"`{field}` is required.", code="missing_field", param=field)
         return InvalidRequest(f"`{field}` is not supported here.", code="unsupported_field", param=field)
     if named := re.fullmatch(r"Invalid (?:enum )?value (.*)", reason, re.DOTALL):
-        return InvalidRequest(f"`{path}`: {named[1]} is not supported here.", code="unsupported_value", param=path)
+        message = f"`{path}`: {named[1]} is not supported here.{list_choices(complaint, kind)}"
+        return InvalidRequest(message, code="unsupported_value", param=path)
     return InvalidRequest(f"`{path or 'body'}`: {reason}.", code="invalid_value", param=path or None)
