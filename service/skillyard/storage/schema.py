@@ -4,6 +4,10 @@ import sqlalchemy as sa
 
 from skillyard.storage.catalog import metadata
 
+# As text, because a database uses a partial index only for a query that repeats its condition.
+REF_WAITS = sa.text("is_tree AND NOT is_indexed")
+IS_LOOSE = sa.text("loose")
+
 # A row is written before its blob and deleted after it, so no stored blob is ever unknown.
 blobs = sa.Table(
     "blobs",
@@ -15,6 +19,8 @@ blobs = sa.Table(
     sa.Column("fingerprint", sa.LargeBinary),
     # Whether the store may have an object of this name. Any other blob has a list in `chunk_lists`.
     sa.Column("loose", sa.Boolean, nullable=False, server_default=sa.true()),
+    # For adding up a project's sizes. Without `loose` among its columns, SQLite may still read each blob's row.
+    sa.Index("ix_blobs_loose", "project", "size", "loose", sqlite_where=IS_LOOSE, postgresql_where=IS_LOOSE),
 )
 
 # A row is written before its pack and deleted after it, so no stored pack is ever unknown.
@@ -67,9 +73,6 @@ pins = sa.Table(
     sa.Column("expires_at", sa.Double, nullable=False),
     sa.Index(None, "project", "digest"),
 )
-
-# As text, because a database uses a partial index only for a query that repeats its condition.
-REF_WAITS = sa.text("is_tree AND NOT is_indexed")
 
 refs = sa.Table(
     "refs",
