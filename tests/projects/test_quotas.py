@@ -1,4 +1,5 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -45,4 +46,15 @@ async def test_no_request_is_refused_on_a_figure_that_has_run_out(monkeypatch):
     blobs, requests = await measured_again(100, monkeypatch)
     blobs.figures.put_nowait(10)
     assert await asyncio.gather(*requests) == [None] * 3
+    assert blobs.asked == 2
+
+
+async def test_requests_share_a_figure_that_took_longer_to_measure_than_it_is_kept(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(quotas, "time", clock)
+    blobs, requests = await measured_again(100, monkeypatch)
+    clock.monotonic = lambda: quotas._LONGEST_SECONDS + 1
+    for _ in requests:
+        blobs.figures.put_nowait(10)
+    await asyncio.gather(*requests)
     assert blobs.asked == 2

@@ -9,7 +9,7 @@ from skillyard.projects.settings import ProjectSettings
 from skillyard.sizes import format_size
 from skillyard.storage.blobs import Blobs
 
-# Measuring reads a row for each blob. The result is cached for this multiple of its duration, within the bounds.
+# Measuring adds up every loose blob. The result is cached for this multiple of its duration, within the bounds.
 _CACHE_FACTOR = 20
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 30
 
@@ -60,6 +60,7 @@ class Quotas:
             valid_until, used = self._usage.get(project, (float("-inf"), 0))
             if (began := time.monotonic()) > valid_until:
                 used = await self._blobs.stored_bytes(project)
-                seconds = min(max(_SHORTEST_SECONDS, _CACHE_FACTOR * (time.monotonic() - began)), _LONGEST_SECONDS)
-                self._usage[project] = began + seconds, used
+                ended = time.monotonic()
+                seconds = min(max(_SHORTEST_SECONDS, _CACHE_FACTOR * (ended - began)), _LONGEST_SECONDS)
+                self._usage[project] = ended + seconds, used
             return used
