@@ -1,4 +1,5 @@
 import asyncio
+import json
 import random
 import threading
 import time
@@ -14,6 +15,7 @@ from skillyard.storage.digests import digest_of
 from skillyard.storage.packs import index
 from skillyard.storage.settings import StorageSettings
 from skillyard.storage.storage import open_storage
+from tests.rigs.service import skillyard
 from tests.rigs.stores import flip_byte, holds, packs_in, place_of
 
 pytestmark = pytest.mark.anyio
@@ -78,6 +80,28 @@ async def test_a_new_version_of_a_large_blob_costs_what_changed_and_projects_sha
     await erase(storage, "new")
     assert await is_empty(storage)
     assert await storage.blobs.read("other", digest) == second
+
+
+async def test_measuring_a_project_reads_no_row_of_a_blob(storage):
+    """Such rows lie all over the catalog, and requests wait for the figure."""
+    await own(storage, "owner", b"loose")
+    ran = []
+    sa.event.listen(storage.catalog.engine, "before_cursor_execute", lambda *call: ran.append(call[2:4]))
+    assert await storage.blobs.stored_bytes("p") == 5
+    ((query, values),) = [(query, values) for query, values in ran if "FROM blobs" in query]
+    plan = await storage.catalog.read(lambda db: db.exec_driver_sql(f"EXPLAIN QUERY PLAN {query}", values).one())
+    assert "COVERING INDEX" in plan.detail
+
+
+@pytest.mark.slow
+async def test_gc_tells_the_content_that_it_deletes_from_the_space_that_it_frees(storage):
+    await own(storage, "staying", noise(4 * MIB))
+    await own(storage, "leaving", noise(4 * MIB) + SECRET)
+    await storage.catalog.write(lambda db: refs.release(db, "p", "leaving"))
+    before = await storage.blobs.stored_bytes("p")
+    told = json.loads(skillyard("gc", "--json", "--data-dir", storage.data_dir).stdout)
+    assert told["bytes"] == 4 * MIB + len(SECRET)
+    assert 0 < told["freed_bytes"] == before - await storage.blobs.stored_bytes("p") < MIB
 
 
 async def test_any_range_of_any_mixture_reads_back_however_it_arrived(storage, monkeypatch):

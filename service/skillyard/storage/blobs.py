@@ -87,7 +87,7 @@ class Blobs:
     async def stored_bytes(self, project: str) -> int:
         """What the project takes in the store: shared chunks count once, and compressed ones at their stored size."""
         row, pack = schema.blobs.c, schema.packs.c
-        loose = sa.select(sa.func.sum(row.size)).where(row.project == project, row.loose)
+        loose = sa.select(sa.func.sum(row.size)).where(row.project == project, schema.IS_LOOSE)
         packed = sa.select(sa.func.sum(pack.size)).where(pack.project == project)
         return await self._catalog.read(lambda db: sum(int(db.scalar(query) or 0) for query in (loose, packed)))
 

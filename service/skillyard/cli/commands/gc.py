@@ -22,18 +22,26 @@ def command(configuration: "Configuration", dry_run: bool, reindex: bool, as_jso
     Safe beside a running server, which also does this by itself.
     """
 
-    async def collect(storage: "Storage") -> list["Blob"]:
+    async def collect(storage: "Storage") -> tuple[list["Blob"], int]:
         from skillyard.storage.gc import reset_index
 
         for project in await storage.projects() if reindex else ():
             await reset_index(storage.catalog, project)
-        return [
-            blob for project in await storage.projects() for blob in await storage.collect(project, dry_run=dry_run)
-        ]
+        removed, freed = [], 0
+        for project in await storage.projects():
+            before = await storage.blobs.stored_bytes(project)
+            removed += await storage.collect(project, dry_run=dry_run)
+            freed += max(0, before - await storage.blobs.stored_bytes(project))
+        return removed, freed
 
-    removed = on_storage(configuration, collect)
+    removed, freed = on_storage(configuration, collect)
     total = sum(blob.size for blob in removed)
+    summary = f"{len(removed):,} blobs with {size(total)} of content"
     if as_json:
-        print_json({"blobs": len(removed), "bytes": total, "dry_run": dry_run})
+        print_json(
+            {"blobs": len(removed), "bytes": total, "freed_bytes": None if dry_run else freed, "dry_run": dry_run}
+        )
+    elif dry_run:
+        say(f"Would delete {summary}. That frees less where it is compressed, or shares chunks with other blobs.")
     else:
-        say(f"{'Would delete' if dry_run else 'Deleted'} {len(removed):,} blobs, {size(total)}.")
+        say(f"Deleted {summary}. Freed {size(freed)}.")
