@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 import secrets
@@ -6,6 +7,10 @@ import pytest
 
 from skillyard.cli.records import from_disk
 from skillyard.storage.digests import digest_of
+from skillyard.storage.packs.format import cut
+from skillyard.storage.packs.writer import ChunkWriter
+from skillyard.storage.settings import StorageSettings
+from skillyard.storage.storage import open_storage
 from tests.rigs.model_server import HOSTED_SHELL, Gate, say, shell, stall
 from tests.rigs.responses import files_holding
 from tests.rigs.service import eventually
@@ -55,6 +60,18 @@ def test_after_an_erase_no_prompt_file_skill_or_output_is_anywhere(server, api, 
     assert {copy["kind"] for copy in receipt["erased"]} == {"log", "response", "container", "file", "blob"}
     for path in (f"/responses/{response['id']}", f"/containers/{container_of(response)}", f"/sessions/{receipt['id']}"):
         assert api.http.get(path).status_code == 404
+
+
+def test_the_receipt_does_not_call_a_file_erased_while_a_dead_writer_keeps_its_chunks(server, api, model_server):
+    write = shell("for name in met other; do head -c 2000000 /dev/urandom > $name; done")
+    response = respond(api, acting(model_server, write, "Done."), "Go.")
+    (met,) = (artifact["digest"] for artifact in response["artifacts"] if artifact["path"].endswith("met"))
+    with open_storage(StorageSettings(data_dir=server.data_dir)) as storage:
+        writer = ChunkWriter(storage.blobs.packs(api.project), 3600, mend=False, compress_bytes=0)
+        asyncio.run(writer.add(cut(api.http.get(f"/artifacts/{met}").content)[:3]))
+
+    receipt = api.delete(f"/sessions/{response['session_id']}")
+    assert [(copy["id"], copy["reason"]) for copy in receipt["kept"]] == [(met, "being_written")]
 
 
 def test_copies_foretell_the_receipt_which_says_what_stayed_and_why(api, model_server):

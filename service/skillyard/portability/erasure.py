@@ -135,13 +135,14 @@ class Eraser:
         await self._halt(project, id)
         copies, sizes = await self._inventory(project, id, files)
         await self._remove(project, id, [copy.id for copy in copies if copy.kind == "file" and not copy.reason])
+        drafted = await self._storage.blobs.drafted(project, sizes)  # Now, since the purge deletes their lists.
         await self._workspaces.purge(project)
 
         # The receipt reports what the store now says, not what was planned.
         left = await sizes_of(self._storage, project, sizes)
         holders = await self._storage.holders(project, left, _MAX_HOLDERS) if left else {}
         for digest, size in sorted(sizes.items()):
-            if digest in left and digest not in holders:
+            if (digest in left or digest in drafted) and digest not in holders:
                 copies.append(Copy(kind="blob", id=digest, bytes=size, reason="being_written"))
             else:
                 copies.append(_blob(digest, size, holders.get(digest, [])))

@@ -84,6 +84,10 @@ class Blobs:
         found = await self._catalog.rows(sa.select(row.digest).where(row.project == project, row.digest.in_(digests)))
         return set(digests) - {each.digest for each in found}
 
+    async def drafted(self, project: str, digests: Collection[str]) -> set[str]:
+        """Those that share chunks with an unfinished write. It has no pin on them, as it knows no digest yet."""
+        return await self._catalog.read(lambda db: index.drafted(db, project, digests))
+
     async def stored_bytes(self, project: str) -> int:
         """What the project takes in the store: shared chunks count once, and compressed ones at their stored size."""
         row, pack = schema.blobs.c, schema.packs.c

@@ -58,6 +58,14 @@ def chunks_in(db: sa.Connection, project: str, pack: str) -> list[Chunk]:
     return sorted((Chunk(*row) for row in _select(db, _CHUNKS_IN, project, [pack])), key=lambda chunk: chunk.start)
 
 
+def drafted(db: sa.Connection, project: str, blobs: Iterable[str]) -> set[str]:
+    """Those of these blobs of which a draft would keep some chunks, were they collected now."""
+    drafts = [draft for draft, expiry in _drafts(db, project).items() if expiry >= time.time()]
+    if not (kept := {id for pages in lists(db, project, drafts).values() for id in ids_in(pages)}):
+        return set()
+    return {blob for blob, _, ids in _select(db, _PAGES, project, blobs) if not kept.isdisjoint(split_ids(ids))}
+
+
 def extend_draft(
     db: sa.Connection, project: str, draft: str, page: int, wanted: Sequence[Chunk], expires_at: float
 ) -> dict[str, Chunk]:
@@ -116,10 +124,8 @@ def place(db: sa.Connection, project: str, pack: str, moves: Sequence[Move]) -> 
 def retire_due(db: sa.Connection, project: str) -> list[str]:
     """Gives up on the writers that have died, and returns every pack that has to go."""
     _lock(db, project)
-    now, page = time.time(), chunk_lists.c
-    drafts = sa.select(page.blob, page.expires_at).where(page.project == project, page.expires_at > 0)
-    expiries = {row.blob: row.expires_at for row in db.execute(drafts.order_by(page.expires_at))}
-    drop_lists(db, project, [draft for draft, latest in expiries.items() if latest < now])
+    now = time.time()
+    drop_lists(db, project, [draft for draft, expiry in _drafts(db, project).items() if expiry < now])
     due = sa.update(packs).where(packs.c.project == project, packs.c.retire_at < now)
     return list(db.scalars(due.values(retire_at=RETIRED).returning(packs.c.digest)))
 
@@ -139,6 +145,13 @@ def forget_packs(db: sa.Connection, project: str, digests: Iterable[str]) -> Non
 
 def _lock(db: sa.Connection, project: str) -> None:
     serialize(db, f"chunks:{project}")
+
+
+def _drafts(db: sa.Connection, project: str) -> dict[str, float]:
+    """When each expires, which is when its latest page does."""
+    page = chunk_lists.c
+    query = sa.select(page.blob, page.expires_at).where(page.project == project, page.expires_at > 0)
+    return {row.blob: row.expires_at for row in db.execute(query.order_by(page.expires_at))}
 
 
 def _delete_lists(db: sa.Connection, project: str, blobs: Iterable[str]) -> Counter[str]:
