@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from prometheus_client import Gauge
 
 from skillyard.api.services import Services
-from skillyard.errors import Conflict, Damaged, InvalidRequest
+from skillyard.errors import Conflict, InvalidRequest, SkillyardError
 from skillyard.evals.context import EvalDependencies
 from skillyard.evals.service import Evaluations
 from skillyard.evals.settings import EvalSettings
@@ -191,8 +191,8 @@ def _schedule(settings: Configuration, services: Services, host: Host, replica: 
             try:
                 if removed := await storage.collect(project):
                     log.info("collected", project=project, blobs=len(removed), bytes=sum(b.size for b in removed))
-            except Damaged as error:
-                log.error("collection stopped", project=project, reason=error.message)
+            except (SkillyardError, OSError) as error:  # One project's fault must not stop the others' collection.
+                log.error("collection stopped", project=project, reason=str(error))
 
     schedule = [
         Every(settings[StorageSettings].gc_interval_seconds, collect_garbage),
