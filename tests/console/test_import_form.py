@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 def test_a_preview_reads_any_format_and_a_refusal_keeps_the_options(visit, api, box, tmp_path):
     console = visit(api)
 
-    def preview(name, content, **options):
+    def preview(name, content, /, **options):
         headers = {"x-csrf-token": console.token}
         return console.post(
             f"{box.path}/tables/preview", data=options, files={"files": (name, content)}, headers=headers
