@@ -34,7 +34,8 @@ def test_the_map_gives_units_and_says_where_the_originals_are():
     columns = [Column(name="net", type="REAL", unit="$")]
     table = Table(name="t", rows=1, columns=columns, originals="_skillyard_original_t", rows_set_aside=2)
     text = render_map([], [table], {}, 6000)
-    assert "net REAL (in $)" in text and "_skillyard_original_t" in text and "2 in _skillyard_rows" in text
+    assert "net REAL (in $)" in text and "2 in _skillyard_rows" in text
+    assert "put _skillyard_original_ before the table's name" in text
 
 
 def test_a_crowded_map_keeps_every_table_and_the_users_files_and_counts_the_rest():

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from skillyard.tables.inside.originals import SET_ASIDE
+from skillyard.tables.inside.originals import SET_ASIDE, table_name
 from skillyard.tables.inside.schema import DATABASE
 from skillyard.tables.records import Column, Table
 from skillyard.workspaces.records import ContainerFile
@@ -14,6 +14,10 @@ _FORMATS = {"date": "ISO date", "datetime": "ISO date and time", "boolean": "0 o
 _HOW_TO_QUERY = (
     f"Tables in {DATA}/{DATABASE} (SQLite). Query them instead of reading the files that they came from: "
     'query-tables "SELECT ..."'
+)
+# It gives no name to copy, because small models then calculate with that table's text.
+_ORIGINALS = (
+    f"  Converted cells as the file wrote them: put {table_name('')} before the table's name, and join on rowid"
 )
 # Levels of detail, tried in order: columns shown per table, and characters per description.
 _DETAIL = [(2000, 300), (2000, 80), (100, 0), (40, 0), (12, 0), (0, 0)]
@@ -78,7 +82,7 @@ def _table(table: Table, columns: int, characters: int) -> str:
     if table.cautions and columns:
         lines.append("  Caution: " + _prose("; ".join(table.cautions), max(5 * characters, 160)))
     if table.originals and characters:
-        lines.append(f"  Converted cells as the file wrote them: {_identifier(table.originals)} (join on rowid)")
+        lines.append(_ORIGINALS)
     if table.rows_set_aside and characters:
         lines.append(f"  Titles, totals and notes left out of the table: {table.rows_set_aside:,} in {SET_ASIDE}")
     return "\n".join(lines)
