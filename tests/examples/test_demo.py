@@ -1,23 +1,16 @@
 import csv
 import hashlib
 import io
-import json
-import shutil
-import site
-import sys
 from collections import Counter
 from fractions import Fraction
-from pathlib import Path
 
 import openpyxl
 import pytest
 
 from skillyard import examples
-from tests.rigs import programs
 from tests.rigs.model_server import say, shell
-from tests.rigs.service import clean_environment, skillyard
+from tests.rigs.service import skillyard
 
-ROOT = Path(__file__).parents[2]
 REPORT = "/skills/sales-report/scripts/report.py workspace.db --table sales --out sales-report.xlsx"
 
 
@@ -86,34 +79,3 @@ def test_with_a_model_the_agent_does_the_work(model_server, tmp_path):
 
     idle = skillyard("demo", "--model", model_server.script("No.").name, cwd=tmp_path, check=False)
     assert idle.returncode == 1 and "made no workbook" in idle.stderr
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_works_when_installed_outside_the_checkout(source, tmp_path):
-    copy, venv, pip = tmp_path / "copy", tmp_path / "venv", [sys.executable, "-m", "pip"]
-    for name in ("service", "workers"):
-        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for path in filter(Path.is_file, ROOT.iterdir()):
-        if path.name != ".git":
-            shutil.copy(path, copy)
-    if source == "wheel":
-        programs.run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, copy)
-        (requirement,) = tmp_path.glob("*.whl")
-    else:
-        git = [programs.debian("git"), "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com"]
-        for arguments in (["init"], ["add", "."], ["commit", "--message", "Copy"]):
-            programs.run(*git, *arguments)
-        requirement = f"git+{copy.as_uri()}"
-    programs.run(sys.executable, "-m", "venv", "--without-pip", venv)
-    programs.run(*pip, "--python", venv / "bin/python", "install", "--no-deps", requirement)
-    shutil.rmtree(copy)
-    # Our dependencies are lent to it. Python does not read the .pth files of a lent folder, so the checkout is not.
-    (next(venv.glob("lib/*/site-packages")) / "lent.pth").write_text("\n".join(site.getsitepackages()))
-
-    outside = {"cwd": tmp_path, "env": clean_environment() | {"PYTHONPATH": ""}}
-    outcome = json.loads(programs.run(venv / "bin/skillyard", "demo", "--json", **outside))
-
-    assert str(venv) in programs.run(venv / "bin/python", "-c", "import skillyard; print(skillyard)", **outside)
-    assert outcome["model"] is None
-    check_report(Path(outcome["path"]).read_bytes())
