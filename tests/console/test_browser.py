@@ -19,7 +19,10 @@ REPORT = "/skills/sales-report/scripts/report.py sales.csv --out report.xlsx"
 
 
 def press(tab, name):
-    tab.get_by_role("button", name=name, exact=True).click()
+    button = tab.get_by_role("button", name=name, exact=True)
+    button.wait_for()
+    tab.wait_for_load_state()  # A page shows its buttons before its script has arrived.
+    button.click()
 
 
 def follow(tab, name):
@@ -139,6 +142,16 @@ def test_a_folder_dragged_from_the_desktop_keeps_its_paths(tab, api, tmp_path):
         "SKILL.md",
         "scripts/deep/a.py",
     ]
+
+
+def test_a_folder_that_is_chosen_before_the_script_arrives_is_uploaded(tab):
+    def choose_first(route):
+        tab.get_by_label("Choose a folder").set_input_files(examples.SKILLS / "sales-report")
+        route.continue_()
+
+    tab.route("**/console.js", choose_first, times=1)
+    tab.reload(wait_until="commit")
+    expect(tab.get_by_role("status")).to_have_text("Stored as version 1.")
 
 
 def test_a_container_is_driven_by_keyboard_and_a_refusal_keeps_what_was_typed(tab, api):

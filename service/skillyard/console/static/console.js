@@ -110,13 +110,15 @@ function sendDropped(form, files) {
   });
 }
 
+function sendChosen(form) {
+  const files = chosenIn(form);
+  for (const input of form.querySelectorAll("input[type=file]")) input.value = "";
+  if (files.length) sendDropped(form, files);
+}
+
 for (const form of document.querySelectorAll("form.drop")) {
-  form.addEventListener("change", ({ target }) => {
-    if (!target.files?.length) return;
-    const files = chosenIn(form);
-    target.value = "";
-    sendDropped(form, files);
-  });
+  sendChosen(form); // On a slow connection, files can be chosen before this script has arrived.
+  form.addEventListener("change", () => sendChosen(form));
   // The whole page takes the drop: a near miss would otherwise open the file in place of the console.
   document.addEventListener("dragover", (event) => {
     if (!event.dataTransfer.types.includes("Files")) return;
@@ -157,7 +159,7 @@ document.addEventListener("change", async ({ target }) => {
 });
 
 addEventListener("beforeunload", (event) => document.querySelector("[data-receipt][aria-busy]") && event.preventDefault());
-addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => (form.ariaBusy = null)));
+addEventListener("pageshow", ({ persisted }) => persisted && document.querySelectorAll("form").forEach((form) => (form.ariaBusy = null)));
 for (const input of document.querySelectorAll("[data-utc-offset]")) input.value = -new Date().getTimezoneOffset();
 localize(document);
 showReceipt();
