@@ -22,7 +22,7 @@ def chromium():
 @pytest.fixture
 def tab(chromium, api):
     """A page that is signed in to the console. What its browser console reports must be cleared from `problems`."""
-    context = chromium.new_context(base_url=api.url)
+    context = chromium.new_context(base_url=api.url, ignore_https_errors=True)
     context.set_default_timeout(60_000)
     page = context.new_page()
     page.problems = []
