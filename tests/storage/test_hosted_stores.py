@@ -168,7 +168,7 @@ def test_a_checksum_that_does_not_match_is_never_dropped(bucket, store):
         ("refuse", lambda request: "versioning" in request.query and (403, "AccessDenied"), "would not say"),
         ("reply_headers", {"X-GUploader-UploadID": "1"}, "soft delete"),
         ("refuse", lambda request: "x-amz-checksum-sha256" in request.headers and (400, "InvalidArgument"), "SHA-256"),
-        ("refuse", lambda request: "uploads" in request.query and (403, "AccessDenied"), "over 64 MiB will fail"),
+        ("refuse", lambda request: "uploads" in request.query and (403, "AccessDenied"), "fail for files over 64 MiB"),
     ],
 )
 def test_preparing_a_bucket_warns_of_what_would_go_wrong_later(bucket, store, trait, value, warning):

@@ -102,7 +102,8 @@ async def test_the_blobs_and_the_catalog_can_move_one_after_the_other(storage, p
         env[name] = url
         report = json.loads(skillyard("storage", "migrate", "--data-dir", storage.data_dir, "--json", env=env).stdout)
         copied.append((report["copied_blobs"], report["copied_rows"], report["refs"], report["ok"]))
-    assert copied == [(1, 0, 1, True), (0, 2, 1, True)]
+    # The rows are the blob, its ref, and the candidate for collection that its pin left behind.
+    assert copied == [(1, 0, 1, True), (0, 3, 1, True)]
 
 
 @pytest.mark.anyio
