@@ -26,6 +26,8 @@ MEANT = [
     ({"commands": ["find", ".", "-name", "*.py"]}, ["find . -name '*.py'"]),
     ({"commands": ["cut", "-d", "|", "-f", 2, "my file.txt"]}, ["cut -d '|' -f 2 'my file.txt'"]),
     ({"commands": ["/skills/a/scripts/run.py", "in.csv"]}, ["/skills/a/scripts/run.py in.csv"]),
+    ({"commands": ["echo", "a b >> out/c.txt"]}, ["echo a b >> out/c.txt"]),
+    ({"commands": ["echo", "2 > 1.5"]}, ["echo '2 > 1.5'"]),
     ({"commands": [["ls", "-l"], ["pwd"]]}, ["ls -l", "pwd"]),
     ({"commands": '["echo a", "echo b"]'}, ["echo a", "echo b"]),
     ({"commands": "[ -e a ] && echo yes"}, ["[ -e a ] && echo yes"]),

@@ -36,6 +36,8 @@ _PROGRAM_PATH = re.compile(r"\./.+[^/*]|.*/s?bin/.+|.*/.*\.(sh|py|js)")
 _OPERATORS = {"|", "||", "&&", "<", ">", ">>", "2>&1"}
 _DELIMITER_OPTIONS = {"-d", "-F", "-t", "-separator", "--delimiter"}
 _TAKES_GLOBS = {"cat", "cp", "du", "head", "ls", "mv", "rm", "tail", "wc"}
+_PRINTS = {"cat", "echo", "head", "ls", "printf", "sort", "tail", "wc"}
+_ENDS_IN_REDIRECTION = re.compile(r" >>? [\w./-]+\.[A-Za-z]\w*$")
 _GLOB = re.compile(r"[\w./*?-]+")
 
 
@@ -119,6 +121,8 @@ def _join(words: list[str]) -> str:
             return script
         case [line]:
             return line
+        case [program, rest] if program in _PRINTS and _ENDS_IN_REDIRECTION.search(rest):
+            return f"{program} {rest}"  # Quoted, it would succeed and write no file.
 
     def written(before: str, word: str) -> str:
         if word in _OPERATORS and before not in _DELIMITER_OPTIONS:
