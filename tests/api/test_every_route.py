@@ -69,13 +69,14 @@ def ids(owner, model_server):
     script = model_server.script(shell("echo made > made.txt"), "Done.")
     response = owner.post("/responses", {"model": script.name, "input": "Go.", "tools": [HOSTED_SHELL], "store": True})
     owner.post("/secrets", {"name": "TOKEN", "value": "the owner's secret", "domains": ["api.test"]})
+    answering = model_server.script(lambda _: "Done.")
     endpoint = {"name": "App", "url": "http://hooks.test/", "event_types": ["response.failed"]}
     return {
         "key_id": owner.post("/keys", {"scopes": ["read"]})["id"],
         "feed_id": owner.post("/feeds", {})["id"],
         "webhook_endpoint_id": owner.post("/webhook_endpoints", endpoint)["id"],
         "skill_id": skill["id"],
-        "eval_id": owner.post("/skills/demo/versions/1/evals", {"model": script.name, **CASES})["id"],
+        "eval_id": owner.post("/skills/demo/versions/1/evals", {"model": answering.name, **CASES})["id"],
         "version": "1",
         "label": "prod",
         "file_path": "SKILL.md",
@@ -89,7 +90,7 @@ def ids(owner, model_server):
         "response_id": response["id"],
         "session_id": response["session_id"],
         "name": "TOKEN",
-        "model": script.name,
+        "model": owner.get("/models")["data"][0]["id"],  # The list is cached, and may lack a new script.
     }
 
 
