@@ -105,9 +105,8 @@ def test_a_build_goes_with_the_last_of_what_holds_it(start_server, start_index, 
 
 @pytest.mark.slow
 def test_a_build_counts_towards_the_projects_storage(start_server, index):
-    index.add(
-        name := package_name(), "1.0", {"data.bin": random.Random(1).randbytes(2 << 20)}
-    )  # Zeros would be compressed.
+    incompressible = random.Random(1).randbytes(2 << 20)
+    index.add(name := package_name(), "1.0", {"data.bin": incompressible})
     server = start_server(**index.settings, project_max_bytes=1 << 20)
     path = build_path(publish(server.api, "large", [name]))
     assert server.api.post(path)["bytes"] > 2 << 20
