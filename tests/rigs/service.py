@@ -91,10 +91,13 @@ class Api:
 
 
 class Server:
-    """`skillyard serve` in `folder`. Keyword arguments are settings; `env` adds other variables."""
+    """`skillyard serve` in `folder`. Keyword arguments are settings; `env` adds other variables.
 
-    def __init__(self, folder, env=None, python=sys.executable, **settings):
-        self.folder, self._python = Path(folder), python
+    `python` may have an older release installed, which would refuse the variables in `unknown`.
+    """
+
+    def __init__(self, folder, env=None, python=sys.executable, unknown=(), **settings):
+        self.folder, self._python, self._unknown = Path(folder), python, unknown
         self.data_dir = Path(settings.pop("data_dir", self.folder / "data"))
         self.log_path = self.folder / "server.log"
         self.env = env or {}
@@ -112,17 +115,16 @@ class Server:
         }
 
     def start(self):
-        variables = (clean_environment() | self.environment).items()
-        indexes = [
-            value for name, value in variables if name.upper().endswith(("_INDEX_URL", "_REGISTRY_URL", "_REGISTRY"))
-        ]
+        variables = clean_environment() | self.environment
+        endings = ("_INDEX_URL", "_REGISTRY_URL", "_REGISTRY")
+        indexes = [value for name, value in variables.items() if name.upper().endswith(endings)]
         on_loopback = [url for url in indexes if urlsplit(url).hostname in ("127.0.0.1", "localhost")]
-        builds = dict(variables)["SKILLYARD_DEPENDENCIES"] != "off"
+        builds = variables["SKILLYARD_DEPENDENCIES"] != "off"
         assert not builds or len(on_loopback) >= 2, "A server that builds needs both of its indexes on loopback."
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
                 [self._python, "-m", "skillyard", "serve"],
-                env=clean_environment() | self.environment,
+                env={name: value for name, value in variables.items() if name not in self._unknown},
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
