@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from skillyard.startup import lasting_imports
+
 pytest_plugins = [f"tests.rigs.{path.stem}" for path in sorted(Path(__file__).parent.glob("rigs/[a-z]*.py"))]
 pytest.register_assert_rewrite(*pytest_plugins, "tests.storage.blobstore_contract")
 
@@ -20,6 +22,12 @@ def pytest_configure(config):
     # xdist leaves the files with the fewest tests for last. Those are the longest, and one worker would end alone.
     if config.getoption("--all"):
         config.option.loadscopereorder = False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with lasting_imports():
+        return (yield)
 
 
 def pytest_collection_modifyitems(config, items):

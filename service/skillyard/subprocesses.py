@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, CompletedProcess
 
+from skillyard.startup import lasting_imports
+
 # Only what Python needs to start. The other variables may hold the server's secrets.
 _INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "HOME", "LD_LIBRARY_PATH", "SYSTEMROOT")
 
@@ -55,6 +57,7 @@ def _set_limits(limits: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main = runpy.run_path(sys.argv[1])["main"]  # Before the limits, so that they are met by input and not by imports.
+    with lasting_imports():  # Before the limits, so that they are met by input and not by imports.
+        main = runpy.run_path(sys.argv[1])["main"]
     _set_limits(sys.argv[2:])
     sys.exit(main())

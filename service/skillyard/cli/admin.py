@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from skillyard.cli.output import Failure
+from skillyard.startup import lasting_imports
 
 if TYPE_CHECKING:
     from skillyard.server.configuration import Configuration
@@ -39,7 +40,8 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     @settings_options
     @wraps(command)
     def configured(config: Path | None, **arguments: Any) -> None:
-        from skillyard.server.configuration import load
+        with lasting_imports():
+            from skillyard.server.configuration import load
 
         flags = {name: arguments.pop(name, None) for name in _SETTING_FLAGS}
         command(load(flags, file=config), **arguments)
@@ -49,12 +51,13 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
 def on_storage(configuration: "Configuration", work: Callable[["Storage"], Awaitable[T]], *, create: bool = False) -> T:
     """Open the installation, which a server may be using, and run `work` on it."""
-    import asyncio
+    with lasting_imports():
+        import asyncio
 
-    from sqlalchemy.exc import DatabaseError
+        from sqlalchemy.exc import DatabaseError
 
-    from skillyard.storage.settings import StorageSettings
-    from skillyard.storage.storage import open_storage
+        from skillyard.storage.settings import StorageSettings
+        from skillyard.storage.storage import open_storage
 
     settings = configuration[StorageSettings]
     if not (create or settings.database_url or (settings.data_dir / "catalog.db").exists()):

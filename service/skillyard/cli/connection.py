@@ -10,6 +10,7 @@ import click
 
 from skillyard.cli.output import warn
 from skillyard.errors import InvalidRequest
+from skillyard.startup import lasting_imports
 
 if TYPE_CHECKING:
     from skillyard import Client
@@ -21,7 +22,8 @@ url_option = click.option(
 
 def connect(url: str | None) -> Client:
     """There is no flag for the key, since other users can read a process's arguments."""
-    from skillyard import Client
+    with lasting_imports():
+        from skillyard import Client
 
     try:
         return Client(url, on_warning=lambda notice: warn(notice.message))

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ import click
 from skillyard.cli import commands
 from skillyard.cli.output import Failure, plain
 from skillyard.errors import SkillyardError
+from skillyard.startup import lasting_imports
 
 
 class _Commands(click.Group):
@@ -20,7 +22,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        with lasting_imports():
+            command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -54,4 +57,6 @@ def skillyard() -> None:
 
 
 def main() -> None:
+    # httpx imports its own command line if it can, and with it Rich and Pygments.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
     skillyard(prog_name="skillyard")

@@ -16,6 +16,7 @@ from skillyard.errors import UpstreamFailed
 from skillyard.models.profiles import PROFILES, Api
 from skillyard.models.protocols.wire import Json, Reader, UpstreamError
 from skillyard.models.settings import Upstream
+from skillyard.startup import gc_paused
 
 _PATHS = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "/messages"}
 _SDK_HEADERS = (
@@ -96,7 +97,8 @@ class Connection:
 
     def _make_client(self) -> Any:
         name = "anthropic" if self._is_anthropic else "openai"
-        sdk = self._sdk = importlib.import_module(name)
+        with gc_paused():
+            sdk = self._sdk = importlib.import_module(name)
         # ANTHROPIC_LOG=debug would write prompts to the server's log.
         logging.getLogger(name).setLevel(logging.WARNING)
         shared = {

@@ -1,6 +1,7 @@
 """The HTTP application and the list of its routes."""
 
 from litestar import Litestar, Router
+from litestar.plugins import PluginProtocol
 from litestar.routes import HTTPRoute
 from litestar.types import ASGIApp, ControllerRouterHandler
 
@@ -41,6 +42,13 @@ from skillyard.server.settings import ServerSettings
 from skillyard.server.wiring import Wiring
 
 
+class _App(Litestar):
+    @staticmethod
+    def _get_default_plugins(plugins: list[PluginProtocol]) -> list[PluginProtocol]:
+        """No handler uses Pydantic or attrs. Litestar would import both, since other packages install them."""
+        return plugins
+
+
 def build_app(wiring: Wiring, settings: ServerSettings, requests: OpenRequests) -> ASGIApp:
     services = wiring.services
     auth, retries = BearerAuth(services.admission), Retries(services.attempts, services.replies)
@@ -75,7 +83,7 @@ def build_app(wiring: Wiring, settings: ServerSettings, requests: OpenRequests) 
     routes.append(mcp_route(services))
     if not services.storage.catalog.embedded:
         routes.append(operations_route)
-    app = Litestar(
+    app = _App(
         routes,
         dependencies=dependencies,
         exception_handlers={Exception: failures.render, 500: failures.render},

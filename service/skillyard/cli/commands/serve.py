@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING
 import click
 
 from skillyard.cli.admin import with_settings
+from skillyard.startup import lasting_imports
 
 if TYPE_CHECKING:
     from skillyard.server.configuration import Configuration
@@ -17,6 +18,7 @@ def command(configuration: "Configuration") -> None:
 
     Settings come from flags, then SKILLYARD_* variables, then skillyard.toml.
     """
-    from skillyard.server.serving import serve
+    with lasting_imports():
+        from skillyard.server.serving import serve
 
     serve(configuration)
