@@ -189,7 +189,7 @@ def test_a_damaged_file_is_never_served_and_a_new_upload_mends_it(api):
 
 
 @pytest.mark.parametrize(
-    ("version", "status"), [("2", 404), ("0", 404), ("newest", 404), ("New!", 400), ("9" * 30, 400), ("-1", 400)]
+    ("version", "status"), [("2", 404), ("0", 404), ("newest", 400), ("New!", 400), ("9" * 30, 400), ("-1", 400)]
 )
 def test_an_unknown_version_is_a_clear_error(api, version, status):
     upload(api)

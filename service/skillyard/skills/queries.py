@@ -10,7 +10,6 @@ import sqlalchemy as sa
 from skillyard.errors import InvalidRequest, NotFound
 from skillyard.notices import Notice
 from skillyard.paging import Page, PageRequest, Query, unknown_cursor
-from skillyard.skills.labels import is_label
 from skillyard.skills.paths import printable
 from skillyard.skills.records import Selector, Skill, Version
 from skillyard.skills.requirements.records import Dependencies, Requirements
@@ -165,9 +164,14 @@ def version_id(skill_id: str, number: int | str) -> str:
 
 def labelled_version(skill: Skill, label: str) -> str:
     if label not in skill.labels:
-        others = f"Its labels are: {', '.join(skill.labels)}." if skill.labels else "It has no labels."
-        raise NotFound(f"Skill '{skill.name}' has no label '{printable(label)}'. {others}", code="label_not_found")
+        raise NotFound(
+            f"Skill '{skill.name}' has no label '{printable(label)}'. {_name_labels(skill)}", code="label_not_found"
+        )
     return skill.labels[label]
+
+
+def _name_labels(skill: Skill) -> str:
+    return f"Its labels are: {', '.join(skill.labels)}." if skill.labels else "It has no labels."
 
 
 def _number_in_id(skill: Skill, text: str) -> int | None:
@@ -181,13 +185,13 @@ def _number(skill: Skill, selector: Selector) -> int:
     if selector == "latest":
         return int(skill.latest_version)
     text = str(selector)
-    if is_label(text):
-        return int(labelled_version(skill, text))
+    if text in skill.labels:
+        return int(skill.labels[text])
     number = int(text) if re.fullmatch("[0-9]{1,9}", text) else _number_in_id(skill, text)
     if number is None:
         raise InvalidRequest(
-            f"'{printable(text)}' is not a version. Give a version's number, a label, its whole `sha256:` digest, "
-            "'latest' or 'default'.",
+            f"'{printable(text)}' is not a version of '{skill.name}'. Give a version's number, a label, its whole "
+            f"`sha256:` digest, 'latest' or 'default'. {_name_labels(skill)}",
             code="invalid_version",
         )
     return number
