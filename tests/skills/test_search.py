@@ -106,7 +106,9 @@ def test_the_api_and_the_command_line_rank_alike(api):
     assert names(search="pdf", order="relevance") == ["pdf", "invoices"]
     assert names(search="pdf", order="relevance", name="invoices") == ["invoices"]
     assert names(search="pdf") == ["pdf"]
-    listed = json.loads(api.cli("skills", "list", "--search", "pdf", "--json").stdout)
+    header, *rows = map(str.split, api.cli("skills", "list", "--search", "pdf").stdout.splitlines())
+    assert (header, [row[0] for row in rows]) == (["NAME", "DEFAULT", "LATEST", "ID", "DESCRIPTION"], ["pdf"])
+    listed = json.loads(api.cli("skills", "list", "--search", "pdf", "--ranked", "--json").stdout)
     assert [skill["name"] for skill in listed] == ["pdf", "invoices"]
     for query in ({}, {"search": " "}, {"search": "x" * 2001}):
         reply = api.http.get("/skills", params={"order": "relevance", **query})

@@ -65,12 +65,17 @@ def print_json(value: object) -> None:
     click.echo(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line for each row. On a terminal the last column is cut to fit; ids never are."""
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, optional: str | None = None) -> None:
+    """One line for each row. On a terminal the last column is cut to fit; ids never are.
+
+    The column with the header `optional` is left out while it is empty.
+    """
     from rich.cells import cell_len, set_cell_size
     from rich.console import Console
 
     cells = [[plain(" ".join(str("" if cell is None else cell).split())) for cell in row] for row in [headers, *rows]]
+    if optional and not any(row[headers.index(optional)] for row in cells[1:]):
+        cells = [[cell for cell, header in zip(row, headers, strict=True) if header != optional] for row in cells]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     room = max(20, Console().width - sum(widths[:-1]) - 2 * len(widths)) if sys.stdout.isatty() else None
     for number, (*first, last) in enumerate(cells):

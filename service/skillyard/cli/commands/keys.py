@@ -70,7 +70,8 @@ def list_(configuration: "Configuration", project: str | None, as_json: bool) ->
     if as_json:
         print_json(keys)
     else:
-        print_table(["ID", "PROJECT", "SCOPES", "CREATED", "REVOKED", "NAME", "STORES"], [_row(key) for key in keys])
+        headers = ["ID", "PROJECT", "SCOPES", "CREATED", "REVOKED", "NAME", "STORES"]
+        print_table(headers, map(_row, keys), optional="STORES")
 
 
 def _row(key: "Key") -> list[object]:

@@ -169,15 +169,17 @@ def _say_dependencies(dependencies: Dependencies, *, indent: int = 0) -> None:
 
 
 @command.command("list")
-@click.option("--search", help="Only skills with any of these words in their name, description or SKILL.md.")
+@click.option("--search", help="Only skills with all of these words in their name or description.")
+@click.option("--ranked", is_flag=True, help="Match any word of --search, in SKILL.md too, and list the best first.")
 @json_option
 @with_client
-def list_(client: Client, search: str | None, as_json: bool) -> None:
-    """List skills by name, or with --search the best match first."""
-    if search and search.strip():
-        skills = list(client.skills.list(search=search))
-    else:
-        skills = sorted(client.skills.list(), key=lambda skill: skill.name)
+def list_(client: Client, search: str | None, ranked: bool, as_json: bool) -> None:
+    """List skills by name."""
+    if ranked and not search:
+        raise click.UsageError("--ranked needs --search.")
+    skills = list(client.skills.list(search=search, ranked=ranked))
+    if not ranked:
+        skills.sort(key=lambda skill: skill.name)
     if as_json:
         print_json(skills)
     elif skills:
@@ -188,7 +190,7 @@ def list_(client: Client, search: str | None, as_json: bool) -> None:
             ]
             for each in skills
         ]
-        print_table(["NAME", "DEFAULT", "LATEST", "ID", "LABELS", "DESCRIPTION"], rows)
+        print_table(["NAME", "DEFAULT", "LATEST", "ID", "LABELS", "DESCRIPTION"], rows, optional="LABELS")
     else:
         say("No skill matches." if search else "No skills yet. Add some with `skillyard skills publish DIR`.", err=True)
 

@@ -152,7 +152,7 @@ def _show(table: Table) -> None:
     size = "view" if table.rows is None else f"{table.rows:,} row{'' if table.rows == 1 else 's'}"
     say(f"{table.name} ({size})" + (f": {table.description}" if table.description else ""), fg="green")
     rows = [[column.name, column.type, column.format, column.unit, column.description] for column in table.columns]
-    print_table(["COLUMN", "TYPE", "FORMAT", "UNIT", "DESCRIPTION"], rows)
+    print_table(["COLUMN", "TYPE", "FORMAT", "UNIT", "DESCRIPTION"], rows, optional="UNIT")
     for caution in table.cautions:
         say(f"Caution: {_with_flags(caution)}", fg="yellow")
 

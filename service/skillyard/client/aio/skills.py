@@ -72,9 +72,9 @@ class AsyncSkills(AsyncResource):
             raise PublishFailed(outcomes)
         return outcomes
 
-    def list(self, *, search: str | None = None) -> AsyncIterator[Skill]:
-        """All skills, oldest first; or those with any word of `search`, the best match first."""
-        return self._http.pages(Skill, "/skills", search=search or None, order="relevance" if search else "asc")
+    def list(self, *, search: str | None = None, ranked: bool = False) -> AsyncIterator[Skill]:
+        """The skills with every word of `search`, oldest first. If `ranked`, those with any word, the best first."""
+        return self._http.pages(Skill, "/skills", search=search or None, order="relevance" if ranked else "asc")
 
     async def get(self, skill: str) -> Skill:
         return await self._http.get(Skill, await self._path(skill))

@@ -73,9 +73,9 @@ class Skills(Resource):
             raise PublishFailed(outcomes)
         return outcomes
 
-    def list(self, *, search: str | None = None) -> Iterator[Skill]:
-        """All skills, oldest first; or those with any word of `search`, the best match first."""
-        return self._http.pages(Skill, "/skills", search=search or None, order="relevance" if search else "asc")
+    def list(self, *, search: str | None = None, ranked: bool = False) -> Iterator[Skill]:
+        """The skills with every word of `search`, oldest first. If `ranked`, those with any word, the best first."""
+        return self._http.pages(Skill, "/skills", search=search or None, order="relevance" if ranked else "asc")
 
     def get(self, skill: str) -> Skill:
         return self._http.get(Skill, self._path(skill))
