@@ -17,12 +17,12 @@ from skillyard.feeds.schema import feeds
 from skillyard.ids import new_id
 from skillyard.notices import Notice
 from skillyard.paging import Page, PageRequest
+from skillyard.projects.keys import token_digest
 from skillyard.skills.library import Library
 from skillyard.skills.paths import printable
 from skillyard.skills.references import ResolvedSkill
 from skillyard.skills.registry import Skills
 from skillyard.storage.catalog import serialize
-from skillyard.storage.digests import digest_of
 from skillyard.storage.storage import Storage
 from skillyard.storage.trees import EMPTY
 
@@ -70,8 +70,8 @@ class Feeds:
                 raise RateLimited(
                     f"A project can have {MAX_FEEDS:,} feeds. Revoke one first.", code="too_many_feeds", retry=False
                 )
-            values = {"id": feed.id, "label": label, "created_at": feed.created_at, "token_digest": _digest(token)}
-            db.execute(sa.insert(feeds).values(project=project, **values))
+            values = {"id": feed.id, "label": label, "created_at": feed.created_at}
+            db.execute(sa.insert(feeds).values(project=project, token_digest=token_digest(token), **values))
 
         await self._catalog.write(write)
         return feed
@@ -118,7 +118,8 @@ class Feeds:
 
     async def _open(self, token: str) -> tuple[str, str | None]:
         """The feed's project and label."""
-        if not (row := await self._catalog.row(sa.select(feeds).where(feeds.c.token_digest == _digest(token)))):
+        query = sa.select(feeds).where(feeds.c.token_digest == token_digest(token))
+        if not (row := await self._catalog.row(query)):
             raise NotFound("There is no feed at this URL. It may have been revoked.", code="feed_not_found")
         work_for(row.project)
         return row.project, row.label
@@ -144,10 +145,6 @@ class Feeds:
             url=f"{skill.slug}/{bundle.filename}",
             digest=bundle.blob.digest,
         )
-
-
-def _digest(token: str) -> str:
-    return digest_of(token.encode("utf-8", "replace"))
 
 
 def _feed(row: sa.Row[*tuple[Any, ...]]) -> Feed:

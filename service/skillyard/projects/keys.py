@@ -59,11 +59,16 @@ def new_secret() -> str:
     return f"sk-yard-{secrets.token_hex(24)}"
 
 
+def token_digest(token: str) -> str:
+    """What is stored of a key's secret or a feed's token. Those are long and random, so a fast hash is enough."""
+    return digest_of(token.encode("utf-8", "replace"))
+
+
 class Keys:
     def __init__(self, catalog: Catalog, operator_secret: str | None = None) -> None:
         """`operator_secret` is an admin key for the default project that lives in the settings, not the catalog."""
         self._catalog = catalog
-        self._operator_digest = operator_secret and _digest(operator_secret)
+        self._operator_digest = operator_secret and token_digest(operator_secret)
         self._recent: dict[str, tuple[float, Caller]] = {}
 
     async def create(
@@ -93,7 +98,7 @@ class Keys:
         return CreatedKey(**asdict(key), secret=secret)
 
     async def authenticate(self, secret: str) -> Caller:
-        digest = _digest(secret)
+        digest = token_digest(secret)
         if digest == self._operator_digest:
             return _OPERATOR
         return await self._caller(api_keys.c.secret_digest, digest)
@@ -148,7 +153,7 @@ def _insert(
         project=project,
         name=name,
         scopes=" ".join(sorted(set(scopes))),
-        secret_digest=_digest(secret),
+        secret_digest=token_digest(secret),
         created_at=int(time.time()),
         store_default=store_default,
     )
@@ -163,11 +168,6 @@ def _not_found(key_id: str) -> NotFound:
     return NotFound(
         f"There is no key {key_id!r}. `skillyard keys list` and GET /v1/keys show them.", code="key_not_found"
     )
-
-
-def _digest(secret: str) -> str:
-    # Secrets are long and random, so a fast hash is enough.
-    return digest_of(secret.encode("utf-8", "replace"))
 
 
 def _key(row: sa.Row[*tuple[Any, ...]]) -> Key:
