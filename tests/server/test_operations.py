@@ -64,6 +64,10 @@ def test_a_project_over_its_request_rate_is_told_when_to_come_back(limited):
     refused = [reply for reply in replies if reply.status_code != 200]
     assert {reply.status_code for reply in refused} == {429}
     assert all(1 <= int(reply.headers["retry-after"]) <= 3 for reply in refused)
+
+    index = quiet.post("/feeds", {})["url"] + "/.well-known/agent-skills/index.json"
+    statuses = [quiet.http.get(index, headers={"authorization": ""}).status_code for _ in range(30)]
+    assert statuses[:20] == [200] * 20 and set(statuses) == {200, 429}
     assert quiet.http.get("/files").status_code == 200
 
 

@@ -18,6 +18,7 @@ from skillyard.ids import new_id
 from skillyard.notices import Notice
 from skillyard.paging import Page, PageRequest
 from skillyard.projects.keys import token_digest
+from skillyard.projects.quotas import Quotas
 from skillyard.skills.library import Library
 from skillyard.skills.paths import printable
 from skillyard.skills.references import ResolvedSkill
@@ -53,9 +54,10 @@ class RevokedFeed(Struct, frozen=True, kw_only=True):
 
 
 class Feeds:
-    def __init__(self, storage: Storage, skills: Skills) -> None:
+    def __init__(self, storage: Storage, skills: Skills, quotas: Quotas) -> None:
         self._catalog = storage.catalog
         self._skills = skills
+        self._quotas = quotas
         self._bundles = Bundles(storage, skills)
 
     async def create(self, project: str, label: str | None, base_url: str) -> CreatedFeed:
@@ -122,6 +124,7 @@ class Feeds:
         if not (row := await self._catalog.row(query)):
             raise NotFound("There is no feed at this URL. It may have been revoked.", code="feed_not_found")
         work_for(row.project)
+        self._quotas.count_request(row.project, to_feed=True)
         return row.project, row.label
 
     async def _library(self, project: str, label: str | None) -> tuple[Library, list[Notice]]:

@@ -18,25 +18,29 @@ class Quotas:
     def __init__(self, blobs: Blobs, settings: ProjectSettings) -> None:
         self._blobs = blobs
         self._settings = settings
-        self._buckets: dict[str, tuple[float, float]] = {}
+        self._buckets: dict[tuple[str, bool], tuple[float, float]] = {}
         self._usage: dict[str, tuple[float, int]] = {}
         self._measuring: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def count_request(self, project: str) -> None:
-        """A token bucket that holds a minute's requests."""
+    def count_request(self, project: str, *, to_feed: bool = False) -> None:
+        """A token bucket that holds a minute's requests.
+
+        A project's feeds share a second one. They need no key, so their readers must not use up the keys' requests.
+        """
         limit = self._settings.project_requests_per_minute
         if not limit:
             return
         now = time.monotonic()
-        then, tokens = self._buckets.get(project, (now, limit))
+        then, tokens = self._buckets.get((project, to_feed), (now, limit))
         tokens = min(limit, tokens + (now - then) * limit / 60)
         if tokens < 1:
+            whose = "This project's feeds are over their" if to_feed else f"Project {project} is over its"
             raise RateLimited(
-                f"Project {project} is over its limit of {limit} requests a minute.",
+                f"{whose} limit of {limit} requests a minute.",
                 code="rate_limit_exceeded",
                 retry_after=(1 - tokens) * 60 / limit,
             )
-        self._buckets[project] = now, tokens - 1
+        self._buckets[project, to_feed] = now, tokens - 1
 
     async def check_storage(self, project: str) -> None:
         limit = self._settings.project_max_bytes

@@ -155,7 +155,7 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
         cipher=cipher,
         secrets=secrets,
         links=Links(storage.blobs, keys, cipher),
-        feeds=Feeds(storage, skills),
+        feeds=Feeds(storage, skills, quotas),
         webhooks=Webhooks(storage.catalog, cipher, sender),
         public_url=settings[ServerSettings].public_url,
         files=files,
