@@ -34,12 +34,12 @@ async def running(schedule: Iterable[Every]) -> AsyncIterator[None]:
 
 
 async def _repeat(seconds: float, action: Action) -> None:
-    name = getattr(action, "__qualname__", "job")
+    name = getattr(action, "__qualname__", "unnamed")
     while True:
         await asyncio.sleep(seconds * random.uniform(0.9, 1.1))  # Replicas should not all wake together.
         try:
             await action()
         except SkillyardError as error:
-            log.warning("job failed", job=name, code=error.code, reason=error.message)
+            log.warning("periodic task failed", task=name, code=error.code, reason=error.message)
         except Exception:
-            log.exception("job failed", job=name)
+            log.exception("periodic task failed", task=name)
