@@ -13,7 +13,7 @@ import click
 from skillyard.cli.connection import with_client
 from skillyard.cli.eval_objections import objection, release_objection
 from skillyard.cli.output import Failure, json_option, print_json, print_table, progress, say, warn, warn_of, when
-from skillyard.errors import Unavailable
+from skillyard.errors import NotFound, Unavailable
 
 if TYPE_CHECKING:
     from skillyard import Client
@@ -73,7 +73,12 @@ def eval_command(
     trials could be graded. Ctrl-C cancels the evaluation.
     """
     local = version is None and Path(target).exists()
-    evaluation = _evaluate(client, Path(target) if local else target, version or "latest", **options)
+    try:
+        evaluation = _evaluate(client, Path(target) if local else target, version or "latest", **options)
+    except NotFound as error:
+        if error.code == "skill_not_found" and version is None and not local:
+            error.message = f"The folder '{target}' does not exist, and no skill has that id or name."
+        raise
     _report(evaluation, "json" if as_json else form, output)
     if reason := objection(evaluation):
         raise Failure(reason)
