@@ -113,9 +113,11 @@ def test_a_failure_of_the_model_or_the_judge_is_neither_a_pass_nor_a_fail(api, m
     assert trials[2]["error"]["code"] == "judge_gave_no_grades"
     assert [done["candidate"][name] for name in ("passed", "failed", "errors", "pass_rate")] == [0, 1, 3, 0]
     assert done["difference"]["pairs"] == 1
+    (listed,) = api.get("/skills/adder/evals")["data"]
+    assert (listed["status"], listed["verdict"]) == ("failed", None) and "6 of 8 trials" in listed["error"]["message"]
 
     done = evaluate(api, model=model.name, trials=1, evals=[{"query": "model down", "should_trigger": True}])
-    assert (done["status"], done["error"]["code"], done["verdict"]) == ("failed", "no_trial_graded", None)
+    assert (done["status"], done["error"]["code"], done["verdict"]) == ("failed", "too_few_trials_graded", None)
 
 
 def test_cancelling_stops_the_runs_and_deleting_erases_them(api, model_server):

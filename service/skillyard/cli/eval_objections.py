@@ -11,19 +11,13 @@ _PAIRS_TO_TELL = 3  # With fewer, the verdict is `unclear` even for a case that 
 
 
 def objection(evaluation: Evaluation) -> str | None:
-    """An outage must not pass for `unclear`, so every case needs a graded trial on each side that ran it."""
     if evaluation.status != "completed":
         return evaluation.error.message if evaluation.error else f"The evaluation's status is `{evaluation.status}`."
-    if evaluation.verdict == "worse":
-        return "The candidate is worse than the baseline."
-    for case in evaluation.cases:
-        if any(trials and not any(trial.graded for trial in trials) for trials in (case.candidate, case.baseline)):
-            return f"Case {case.id} could not be graded, since every trial of one side ended in an error."
-    return None
+    return "The candidate is worse than the baseline." if evaluation.verdict == "worse" else None
 
 
 def release_objection(evaluation: Evaluation) -> str | None:
-    """Nor must a broken case pass for `unclear` because few of its trials were run, or graded."""
+    """A broken case must not pass for `unclear` because few of its trials were run, or graded."""
     if (reason := objection(evaluation)) or evaluation.verdict != "unclear":
         return reason
     for case in evaluation.cases:

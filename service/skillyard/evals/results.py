@@ -7,7 +7,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from skillyard.evals.records import CaseResult, Evaluation, Grade, Progress, Side, SideName, Trial
+from skillyard.evals.records import CaseResult, EvalError, Evaluation, Grade, Progress, Side, SideName, Trial
 from skillyard.evals.state import Plan, StoredEvaluation, StoredTrial, TrialState
 from skillyard.evals.verdict import Tally, difference, explain, verdict
 from skillyard.skills.cases import Case
@@ -16,7 +16,7 @@ from skillyard.skills.cases import Case
 def summary(stored: StoredEvaluation, states: Sequence[TrialState]) -> Evaluation:
     plan = stored.plan
     completed = stored.status == "completed"
-    found = difference(_tallies(states)) if completed else None
+    found = difference(_tallies(states)) if completed or stored.status == "failed" else None
     return Evaluation(
         id=stored.id,
         created_at=stored.created_at,
@@ -57,6 +57,21 @@ def in_full(stored: StoredEvaluation, cases: Sequence[Case], trials: Sequence[St
         side = result.candidate if one.state.side == "candidate" else result.baseline
         side.append(_trial(cases[one.state.case], one))
     return replace(summary(stored, [one.state for one in trials]), cases=results)
+
+
+def too_few_graded(cases: Sequence[Case], states: Sequence[TrialState]) -> EvalError | None:
+    """Why these finished trials allow no verdict. Without this, an outage would pass for `unclear`."""
+    errors = [one.error.code for one in states if one.error]
+    ungraded = {(one.case, one.side) for one in states} - {(one.case, one.side) for one in states if one.graded}
+    if 2 * len(errors) > len(states):
+        reason = f"{len(errors):,} of {len(states):,} trials ended in an error"
+    elif ungraded:
+        case, side = min(ungraded)
+        reason = f"Case {cases[case].id} could not be graded, since each of the {side}'s trials ended in an error"
+    else:
+        return None
+    message = f"{reason} ({', '.join(sorted(set(errors)))}). Each trial's `error` has its cause."
+    return EvalError(code="too_few_trials_graded", message=message)
 
 
 def _tallies(states: Sequence[TrialState]) -> list[Tally]:

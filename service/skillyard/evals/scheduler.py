@@ -14,6 +14,7 @@ from skillyard.evals import queries
 from skillyard.evals.context import EvalContext, EvalDependencies
 from skillyard.evals.planning import Package
 from skillyard.evals.records import EvalError
+from skillyard.evals.results import too_few_graded
 from skillyard.evals.state import StoredEvaluation, StoredTrial
 from skillyard.evals.trial import TrialRun
 from skillyard.fairness import FairSemaphore, work_for
@@ -153,13 +154,8 @@ class EvalScheduler:
 
 
 def _conclude_from_trials(id: str, db: sa.Connection) -> None:
-    states = queries.states_of(db, id)
-    if any(state.graded for state in states):
-        queries.conclude(db, id, "completed")
-    else:
-        codes = ", ".join(sorted({state.error.code for state in states if state.error}))
-        message = f"No trial could be graded ({codes}). Each trial's `error` has its cause."
-        queries.conclude(db, id, "failed", EvalError(code="no_trial_graded", message=message))
+    error = too_few_graded(queries.cases_of(db, id), queries.states_of(db, id))
+    queries.conclude(db, id, "failed" if error else "completed", error)
 
 
 def _is_cancelled() -> bool:
