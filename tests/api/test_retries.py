@@ -43,6 +43,7 @@ def test_a_request_that_had_no_effect_frees_its_key(api):
     assert upload(api, "k").status_code == 200
 
 
+@pytest.mark.slow
 def test_a_request_that_failed_unforeseen_is_not_carried_out_again(start_server):
     server = start_server()
     with closing(sqlite3.connect(server.data_dir / "catalog.db")) as catalog:

@@ -36,6 +36,7 @@ def assert_goes_on(api, model_server, last_response_id):
     assert "42\nstamped again\nat home" in script.requests[-1].results[-1]
 
 
+@pytest.mark.slow
 def test_a_data_folder_opens_whole(frozen, start_server, model_server):
     facts = json.loads((frozen / "facts.json").read_text())
     server = start_server(data_dir=frozen / "data", **model_server.settings)

@@ -68,6 +68,7 @@ def test_a_wrong_setting_is_named(settings, named):
         models(**settings)
 
 
+@pytest.mark.slow
 def test_the_sdk_lists_aliases_and_upstream_models_though_one_upstream_fails(start_server, model_server):
     model_server.script(name="meta/llama-3")
     server = start_server(
