@@ -28,6 +28,7 @@ def age(server, box, seconds):
         db.execute("update containers set last_active_at = last_active_at - ? where id = ?", (seconds, box.id))
 
 
+@pytest.mark.slow
 def test_a_lost_blank_snapshot_is_stored_again_and_stops_no_erase(start_server):
     server = start_server(warm_containers=0)
     old = Box.create(server.api)
@@ -42,6 +43,7 @@ def test_a_lost_blank_snapshot_is_stored_again_and_stops_no_erase(start_server):
     assert "no damage" in server.admin("check").stdout
 
 
+@pytest.mark.slow
 def test_a_blank_snapshot_is_stored_again_though_the_server_remembers_it(start_server):
     server = start_server(warm_containers=0)
     old = Box.create(server.api)
@@ -134,6 +136,20 @@ def test_a_project_has_a_quota_of_containers(drowsy):
     assert sorted(reply.status_code for reply in replies) == [200, 200, 429, 429]
     assert (429, "container_quota_exceeded") in [refusal(reply) for reply in replies if reply.is_error]
     Box.create(drowsy.project())
+
+
+def test_a_container_is_made_while_the_last_other_one_is_deleted(drowsy):
+    api = drowsy.project()
+    box = Box.create(api)
+
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(3):
+            making = pool.submit(Box.create, api)
+            api.delete(box.path)
+            box = making.result()
+
+    assert box.run("echo new") == "new\n"
+    assert "container transition failed" not in drowsy.log
 
 
 def test_a_lost_sandbox_comes_back_from_its_last_capture_and_the_caller_is_told(box):

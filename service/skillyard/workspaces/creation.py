@@ -8,7 +8,7 @@ from functools import partial
 import sqlalchemy as sa
 from msgspec import Struct
 
-from skillyard.errors import Damaged, InvalidRequest, NotFound, RateLimited
+from skillyard.errors import Conflict, Damaged, InvalidRequest, NotFound, RateLimited
 from skillyard.ids import new_id
 from skillyard.skills.library import LibraryGone
 from skillyard.skills.registry import Skills
@@ -67,7 +67,7 @@ class NewContainer(Struct, frozen=True, kw_only=True):
     network_policy: NetworkPolicy | None = None
 
 
-class _SnapshotGone(Exception):
+class _SnapshotGone(Conflict):
     """The last holder of the snapshot, or of its attributes, was erased while the sandbox was starting."""
 
 
@@ -127,7 +127,7 @@ class Creation:
                     self._require_quota(db, already_inserted=1)
                 trees = filter(None, (self._snapshot, attributes))
                 if shared and not all(refs.is_held(db, project, tree, lock=True) for tree in trees):
-                    raise _SnapshotGone
+                    raise _SnapshotGone("The snapshot has just been erased.", code="snapshot_not_found")
                 refs.hold_snapshot(db, project, state.id, self._snapshot, attributes)
                 if self._snapshot == BLANK and not shared:
                     refs.hold(db, project, _BLANK_OWNER, blobs=[BLANK, EMPTY])
