@@ -21,6 +21,7 @@ leases = sa.Table(
     sa.Column("finished_at", sa.Double, index=True),
     sa.Column("credentials", sa.Text),
     sa.Column("key_id", sa.Text),
+    sa.Column("sends_webhooks", sa.Boolean, nullable=False, server_default=sa.true()),
 )
 
 # The streams of background responses, in batches of frames.
