@@ -7,6 +7,7 @@ import time
 import openai
 import pytest
 
+from tests.rigs.evaluations import evaluate, publish_adder
 from tests.rigs.model_server import Gate, cut_off, fail, say, stall
 from tests.rigs.responses import files_holding, refusal, respond
 from tests.rigs.service import eventually
@@ -53,8 +54,10 @@ def test_each_ending_of_a_background_response_is_told_by_id_to_those_who_asked(a
     subscribe(api, "http://other.test/failures", ["response.failed"])
     subscribe(api.server.project(), "https://other.test/another-project")
     respond(api, model_server.script("In the foreground."), tools=[], store=True)
+    publish_adder(api, cases=[{"query": "Hello.", "should_trigger": False}])
+    assert evaluate(api, model=model_server.script("A trial.").name, trials=1)["status"] == "completed"
     ids = [
-        start(api, model_server),
+        start(api, model_server, metadata={"evaluation": "the application's own"}),
         start(api, model_server, fail(400)),
         start(api, model_server, say("Wait") + stall(gate)),
         start(api, model_server, say("Half") + cut_off(), max_output_tokens=50),

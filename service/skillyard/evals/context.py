@@ -59,7 +59,8 @@ class EvalContext:
     async def respond(self, request: ResponseRequest, once_as: str | None = None) -> Response:
         """With `once_as`, a second call gives the first one's response, in any process."""
         caller = await self.caller()
-        response = await self.deps.runs.respond(caller, request, Attempt.of(caller, b"evaluation", once_as))
+        attempt = Attempt.of(caller, b"evaluation", once_as)
+        response = await self.deps.runs.respond(caller, request, attempt, sends_webhooks=False)
         require_budget(response)
         return response
 

@@ -58,9 +58,11 @@ class Runs:
         )
         """Unstored responses that an Idempotency-Key may ask for again."""
 
-    async def respond(self, caller: Caller, request: ResponseRequest, attempt: Attempt) -> Response:
+    async def respond(
+        self, caller: Caller, request: ResponseRequest, attempt: Attempt, *, sends_webhooks: bool = True
+    ) -> Response:
         """A background response as it starts, or any other as it ends. Cancelling this ends a foreground run."""
-        started = await self._start(caller, request, attempt)
+        started = await self._start(caller, request, attempt, sends_webhooks=sends_webhooks)
         if isinstance(started, Response):
             return started
         if request.background:
@@ -126,7 +128,9 @@ class Runs:
             if (task.run.project, task.run.recorder.session_id) == (project, session_id):
                 await task.run.recorder.catch_up()
 
-    async def _start(self, caller: Caller, request: ResponseRequest, attempt: Attempt) -> RunTask | Response:
+    async def _start(
+        self, caller: Caller, request: ResponseRequest, attempt: Attempt, *, sends_webhooks: bool = True
+    ) -> RunTask | Response:
         preparation = Preparation(self._runners, caller, request)
         id = new_id("resp")
         credentials = encrypt_servers(request.mcp_servers, self.deps.cipher, id) if request.background else None
@@ -136,6 +140,7 @@ class Runs:
             key_id=caller.key_id,
             epoch=1,
             background=request.background,
+            sends_webhooks=sends_webhooks,
             credentials=credentials,
         )
         while (admitted := await self.leases.admit(lease, attempt)) is not lease:

@@ -91,7 +91,7 @@ class RunnerFactory:
         feed = Feed(resumed.next_sequence if resumed else 0) if streams else None
         if feed and request.background:
             recorder.store_frames(feed)
-        if request.background:
+        if request.background and recorder.lease.sends_webhooks:
             recorder.at_end(partial(_queue_webhooks, recorder))
         begun = resumed.unfinished if resumed else {}
         taken = [*begun, *(index for index, _ in filter(None, map(events.output_of, recorder.bodies)))]

@@ -31,6 +31,7 @@ class RunLease(Struct, frozen=True, kw_only=True):
     epoch: int
     background: bool
     key_id: str | None = None
+    sends_webhooks: bool = True
     stored_as: str | None = None
     acted: bool = False
     cancelled: bool = False
