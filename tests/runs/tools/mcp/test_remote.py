@@ -134,6 +134,25 @@ def test_approved_and_denied_calls_stay_so_in_later_turns(api, shop, model_serve
         assert len(list(api.openai.conversations.items.list(fields["conversation"]))) == len(history)
 
 
+@pytest.mark.services
+def test_calls_are_approved_and_denied_on_postgresql(start_server, postgres, shop, model_server):
+    settings = {"database_url": postgres.database(), "secret_key": "ab" * 32, "egress_hosts": shop.hosts}
+    server = start_server(**model_server.settings, **settings, warm_containers=0)
+    api, tools = server.project(), [shop_tool()]
+    # PostgreSQL's text cannot hold a NUL, and SQLite's can.
+    script = model_server.script(call("shop__order", {"item": "t\0ea"}), PRICE, "Done.")
+    first = respond(api, script, tools=tools, store=True)
+    second = respond(api, script, decide(first), tools=tools, previous_response_id=first.id, background=True)
+    eventually(lambda: api.openai.responses.retrieve(second.id).status == "completed")
+    second = api.openai.responses.retrieve(second.id)
+    assert kinds(second) == ["mcp_call", "mcp_approval_request"] and second.output[0].output == "Ordered t\0ea."
+    denial = decide(second, False, reason="No\0.")
+    assert respond(api, script, denial, tools=tools, previous_response_id=second.id, store=True).output_text == "Done."
+    assert shop.calls == [("order", "t\0ea")]
+    again = {"model": script.name, "input": decide(first), "tools": tools, "previous_response_id": second.id}
+    assert refusal(api, **again)["code"] == "unknown_approval_request"
+
+
 def test_a_client_that_keeps_the_log_can_approve(api, shop, model_server):
     script, fields = model_server.script(ORDER, "Done."), {"tools": [shop_tool()], "include": ["events"]}
     first = api.post("/responses", {"model": script.name, "input": "Go.", **fields})
