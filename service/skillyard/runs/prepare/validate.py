@@ -8,14 +8,13 @@ from skillyard.runs.loop.agent import Agent
 from skillyard.runs.loop.tool import HostedTool, Tool
 from skillyard.runs.prepare.inputs import agent_of
 from skillyard.runs.prepare.runner import Runner
-from skillyard.runs.tools.mcp.tool import McpTools
+from skillyard.runs.tools.mcp.approvals import check_approvals
 from skillyard.runs.tools.registry import choose
 from skillyard.sessions import events
-from skillyard.sessions.approvals import new_decisions, waiting_call
 from skillyard.sessions.context import Context
 from skillyard.sessions.events import ROOT
 from skillyard.sessions.history import History
-from skillyard.sessions.items import FunctionCall, FunctionOutput, McpApprovalRequest, McpApprovalResponse, McpCall
+from skillyard.sessions.items import FunctionCall, FunctionOutput
 
 
 async def validate(runner: Runner, inputs: Sequence[events.Input]) -> History:
@@ -35,8 +34,8 @@ def _validate(runner: Runner, agent: Agent, inputs: Sequence[events.Input]) -> H
     if not context.items:
         raise InvalidRequest("Give the model some `input`.", code="missing_field", param="input")
     _refuse_unanswered(runner.tools, context)
-    _refuse_stray_decisions(runner, inputs, context)
-    _refuse_undecided(runner, inputs, context)
+    offered, _ = choose(runner.tools, run.request.tool_choice)
+    check_approvals(run, offered, inputs, context)
     run.model.check(trial.prompt(ROOT, agent.first_call()))
     return trial
 
@@ -59,43 +58,5 @@ def _refuse_unanswered(tools: Sequence[Tool], context: Context) -> None:
             raise InvalidRequest(
                 f"No tool output found for the call {call.call_id!r} of {call.name}.",
                 code="missing_tool_output",
-                param="input",
-            )
-
-
-def _refuse_stray_decisions(runner: Runner, inputs: Sequence[events.Input], context: Context) -> None:
-    """A new approval or denial must have an effect, unless the input shows that it has had one."""
-    decisions = new_decisions(inputs)
-    settled = {
-        one.item.approval_request_id
-        for one in inputs
-        if isinstance(one.item, McpCall | McpApprovalResponse) and one.seen
-    }
-    offered, _ = choose(runner.tools, runner.run.request.tool_choice)
-    for id in (decision.approval_request_id for decision in decisions if decision.approval_request_id not in settled):
-        if waiting_call(id, context) is None:
-            raise InvalidRequest(
-                f"No mcp_approval_request with the id {id!r} is waiting for an answer.",
-                code="unknown_approval_request",
-                param="input",
-            )
-        if not any(isinstance(tool, McpTools) for tool in offered):
-            raise InvalidRequest(
-                f"The approved call {id!r} needs its MCP server. Send that in `tools` again, with its credentials.",
-                code="missing_field",
-                param="tools",
-            )
-
-
-def _refuse_undecided(runner: Runner, inputs: Sequence[events.Input], context: Context) -> None:
-    if not runner.run.request.mcp_servers:
-        return
-    items = [*(events.item_of(fact.body) for fact in runner.run.past), *(one.item for one in inputs)]
-    decided = {item.approval_request_id for item in items if isinstance(item, McpApprovalResponse)}
-    for item in items:
-        if isinstance(item, McpApprovalRequest) and item.id not in decided and waiting_call(item.id, context):
-            raise InvalidRequest(
-                f"No mcp_approval_response found for the request {item.id!r} to call {item.name}.",
-                code="missing_approval",
                 param="input",
             )
