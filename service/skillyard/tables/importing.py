@@ -11,6 +11,7 @@ import msgspec
 import structlog
 
 from skillyard.errors import InvalidRequest, TooLarge
+from skillyard.sizes import format_size
 from skillyard.subprocesses import run_parser
 from skillyard.tables.importer.messages import (
     OUT_OF_MEMORY,
@@ -51,13 +52,13 @@ async def run_importer(request: StagingRequest, settings: TableSettings) -> Stag
     # The workbook reader is written in Rust, which aborts when it is refused memory.
     if process.returncode in (OUT_OF_MEMORY, -signal.SIGABRT):
         raise TooLarge(
-            f"Reading {names} needs more than {settings.table_import_memory_bytes >> 20} MB of memory. "
+            f"Reading {names} needs more than {format_size(settings.table_import_memory_bytes)} of memory. "
             "Save it as CSV, which needs little, or raise SKILLYARD_TABLE_IMPORT_MEMORY_BYTES.",
             code="import_out_of_memory",
         )
     if process.returncode == OUT_OF_SPACE:
         raise TooLarge(
-            f"The tables of {names} do not fit in {settings.table_import_max_bytes >> 20} MB "
+            f"The tables of {names} do not fit in {format_size(settings.table_import_max_bytes)} "
             "(SKILLYARD_TABLE_IMPORT_MAX_BYTES), or the server's disk is full.",
             code="import_too_large",
         )

@@ -33,6 +33,7 @@ from skillyard.sessions.items import (
 )
 from skillyard.sessions.plain import PYTHON, code_text
 from skillyard.storage.blobs import Blobs
+from skillyard.text import media_type
 from skillyard.workspaces import endings
 from skillyard.workspaces.calls import ShellResult
 from skillyard.workspaces.interpreter.cells import Cell, CellStatus, notes_on, plots_among, status_of
@@ -41,7 +42,6 @@ from skillyard_workers.guest.layout import DATA
 
 _MAX_PLOTS = 8
 _MAX_PLOT_BYTES = 2 << 20
-_PNG = b"\x89PNG\r\n\x1a\n"
 
 _DESCRIPTION = (
     f"Run Python in a Linux container, like a notebook cell, starting in {DATA}. Variables and files persist between "
@@ -115,7 +115,7 @@ class CodeInterpreter(ContainerTool):
     async def _read_plots(self, ran: ShellResult) -> list[bytes]:
         small = [plot for plot in plots_among(ran.artifacts) if plot.bytes <= _MAX_PLOT_BYTES]
         contents = [await self._blobs.read(self.run.project, plot.digest) for plot in small[:_MAX_PLOTS]]
-        return [content for content in contents if content.startswith(_PNG)]
+        return [content for content in contents if media_type(content) == "image/png"]
 
     def _result(self, invocation: Invocation, ran: ShellResult, plots: list[bytes]) -> Result:
         (output,) = ran.output

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from itertools import count
 
+from skillyard.sizes import format_size
 from skillyard.workspaces.builds.index_client import IndexClient
 from skillyard.workspaces.builds.mirror import Mirror
 from skillyard.workspaces.builds.records import Ecosystem
@@ -102,7 +103,8 @@ class BuildSandbox:
 
     @property
     def too_large(self) -> str:
-        return f"The build would be larger than {self._settings.build_max_bytes >> 20} MiB (SKILLYARD_BUILD_MAX_BYTES)."
+        limit = format_size(self._settings.build_max_bytes)
+        return f"The build would be larger than {limit} (SKILLYARD_BUILD_MAX_BYTES)."
 
     def _append(self, data: bytes) -> None:
         self._log += data

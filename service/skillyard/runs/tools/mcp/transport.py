@@ -8,6 +8,7 @@ from contextvars import ContextVar
 import h11
 import httpx2
 
+from skillyard.sizes import format_size
 from skillyard.workspaces.network.rules import EgressRules
 from skillyard.workspaces.network.urls import admit
 from skillyard_workers.egress.decisions import Decision, Failed, Stopped
@@ -72,7 +73,7 @@ class _Body(httpx2.AsyncByteStream):
             while isinstance(event := await self._server.receive(), h11.Data):
                 self._hop.bytes_received += len(event.data)
                 if sum(hop.bytes_received for hop in self._hops) > self._max_bytes:
-                    limit = f"{self._max_bytes / (1 << 20):.3g} MiB"
+                    limit = format_size(self._max_bytes)
                     raise Failed("bad_reply", f"The reply is over {limit} (SKILLYARD_MCP_MAX_REPLY_BYTES).")
                 yield self._scrubber.feed(bytes(event.data))
             yield self._scrubber.flush()
