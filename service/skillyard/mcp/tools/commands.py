@@ -13,7 +13,7 @@ from skillyard.models import prompt
 from skillyard.projects.usage import Account
 from skillyard.runs.loop.tool import BadCall, arguments_of
 from skillyard.runs.tools.shell_arguments import ShellArguments
-from skillyard.runs.tools.shell_functions.base import Contents, Reader, ShellFunction
+from skillyard.runs.tools.shell_functions.base import Contents, ModelLimits, ShellFunction
 from skillyard.runs.tools.shell_functions.read_skill import with_room_for_skills
 from skillyard.runs.tools.shell_functions.shell import command_results, hosted_definition, text_for_model
 from skillyard.runs.tools.shell_functions.skill_paths import skill_path_notes
@@ -28,7 +28,7 @@ from skillyard.workspaces.workspace import Workspace
 from skillyard_workers.guest.layout import DATA
 
 # The client's model is unknown, and clients cut a result that is much longer than this window allows.
-_READER = Reader(window=60_000)
+_READER = ModelLimits(window=60_000)
 _MAX_LISTED_FILES = 20
 
 

@@ -17,7 +17,7 @@ from skillyard.runs.tools.container import RunContainer
 from skillyard.runs.tools.container_calls import ContainerCalls, warnings_for_model
 from skillyard.runs.tools.container_tool import ContainerTool
 from skillyard.runs.tools.provider import ToolProvider
-from skillyard.runs.tools.shell_functions.base import Reader
+from skillyard.runs.tools.shell_functions.base import ModelLimits
 from skillyard.runs.tools.shell_functions.view import stale_images
 from skillyard.runs.wire.tool_options import AutoContainer, CodeInterpreterTool, LocalEnvironment
 from skillyard.sessions import events
@@ -91,7 +91,7 @@ class CodeInterpreter(ContainerTool):
 
     async def before_step(self, agent: AgentContext) -> None:
         await super().before_step(agent)
-        if stale := stale_images(agent.context.items, Reader.of(self.run.model), [PYTHON]):
+        if stale := stale_images(agent.context.items, ModelLimits.of(self.run.model), [PYTHON]):
             agent.record(events.ImagesDropped(call_ids=stale))
 
     def accept(self, call: FunctionCall) -> None:
@@ -128,7 +128,7 @@ class CodeInterpreter(ContainerTool):
         item = replace(self._item(invocation.call), outputs=[*logs, *map(CodeImage, urls)], status=status_of(output))
         return Result(
             text=code_text(item),
-            images=[InputImage(image_url=url) for url in urls] if Reader.of(self.run.model).sees else [],
+            images=[InputImage(image_url=url) for url in urls] if ModelLimits.of(self.run.model).sees else [],
             failed=item.status != "completed",
             item=item,
             events=[self._calls.event(invocation.call.call_id, ran)],

@@ -18,7 +18,7 @@ from skillyard.runs.tools.container_calls import ContainerCalls
 from skillyard.runs.tools.container_tool import ContainerTool
 from skillyard.runs.tools.provider import ToolProvider
 from skillyard.runs.tools.shell_arguments import ShellArguments, commands_so_far
-from skillyard.runs.tools.shell_functions.base import Contents, Reader, ShellFunction
+from skillyard.runs.tools.shell_functions.base import Contents, ModelLimits, ShellFunction
 from skillyard.runs.tools.shell_functions.read_skill import with_room_for_skills
 from skillyard.runs.tools.shell_functions.shell import (
     command_results,
@@ -110,8 +110,8 @@ class HostedShell(ContainerTool):
         return [SHELL, *self._functions]
 
     @property
-    def _reader(self) -> Reader:
-        return Reader.of(self.run.model)
+    def _reader(self) -> ModelLimits:
+        return ModelLimits.of(self.run.model)
 
     async def open(self) -> None:
         workspace = self.container.workspace

@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from skillyard.runs.tools.mcp.results import show
-from skillyard.runs.tools.shell_functions.base import Reader
+from skillyard.runs.tools.shell_functions.base import ModelLimits
 from skillyard.runs.wire.mcp_options import McpTool
 from skillyard.sessions.items import McpListedTool
 from tests.rigs.mcp_server import TOKEN, shop_tool
@@ -82,7 +82,7 @@ def test_the_model_is_told_of_content_that_it_is_not_shown():
         {"type": "resource", "resource": {"uri": "file:///a.txt", "text": "Hello."}},
         {"type": "resource_link", "uri": "file:///b.txt", "name": "b"},
     ]
-    assert show({"content": content, "structuredContent": {"total": 3}}, Reader()).text.splitlines() == [
+    assert show({"content": content, "structuredContent": {"total": 3}}, ModelLimits()).text.splitlines() == [
         "[An image, which is not shown: it is not a PNG, JPEG, GIF or WebP file.]",
         "[Content of type audio, which is not shown.]",
         "[Resource file:///a.txt]",
@@ -90,7 +90,7 @@ def test_the_model_is_told_of_content_that_it_is_not_shown():
         "[Link to b: file:///b.txt]",
         '{"total":3}',
     ]
-    assert "you cannot see" in show({"content": content}, Reader(sees=False)).text
+    assert "you cannot see" in show({"content": content}, ModelLimits(sees=False)).text
 
 
 @pytest.mark.slow

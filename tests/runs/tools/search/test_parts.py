@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from skillyard.runs.tools.search.citations import cite
 from skillyard.runs.tools.search.fetching import Download
 from skillyard.runs.tools.search.filters import Filters
-from skillyard.runs.tools.search.reading import Page, Reader, Unreadable
+from skillyard.runs.tools.search.reading import Page, PageReader, Unreadable
 from skillyard.runs.tools.search.searxng import literal
 from skillyard.sessions.events import ROOT, Fact, Input, SearchHit
 from skillyard.sessions.items import Search, TextResult, WebSearchCall
@@ -79,10 +79,10 @@ def test_a_phrase_is_found_across_lines_and_cases():
 )
 async def test_text_is_decoded_as_a_browser_would(content_type, encoding):
     download = Download("https://a.test/", 200, content_type, "Café: 5 €".encode(encoding), False)
-    assert (await Reader(60).read(download)).text == "Café: 5 €"
+    assert (await PageReader(60).read(download)).text == "Café: 5 €"
 
 
 @pytest.mark.anyio
 async def test_turning_a_page_into_text_has_a_time_limit():
     with pytest.raises(Unreadable, match="limits of time"):
-        await Reader(0.001).read(Download("https://a.test/", 200, "text/html", b"<p>Hello", False))
+        await PageReader(0.001).read(Download("https://a.test/", 200, "text/html", b"<p>Hello", False))

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from skillyard.runs.tools.shell_functions.base import Reader
+from skillyard.runs.tools.shell_functions.base import ModelLimits
 from skillyard.runs.tools.shell_functions.view import most_images
 from skillyard.sessions.items import InputImage, McpHttpError, McpProtocolError
 from skillyard.text import media_type
@@ -32,12 +32,12 @@ class Shown(Struct, frozen=True):
     cut: bool
 
 
-def show(result: dict[str, Any], reader: Reader) -> Shown:
+def show(result: dict[str, Any], limits: ModelLimits) -> Shown:
     texts, images = [], list[InputImage]()
     for part in result["content"]:
         if part["type"] != "image":
             texts.append(_text(part))
-        elif isinstance(image := _image(part["data"], reader, len(images)), str):
+        elif isinstance(image := _image(part["data"], limits, len(images)), str):
             texts.append(f"[An image, which is not shown: {image}.]")
         else:
             images.append(image)
@@ -46,7 +46,7 @@ def show(result: dict[str, Any], reader: Reader) -> Shown:
     if result.get("structuredContent") is not None and not any(part["type"] == "text" for part in result["content"]):
         texts.append(msgspec.json.encode(result["structuredContent"]).decode())
     whole = "\n".join(texts)
-    kept = whole.encode()[: reader.max_bytes].decode(errors="ignore")
+    kept = whole.encode()[: limits.max_bytes].decode(errors="ignore")
     if kept == whole:
         return Shown(whole, images, cut=False)
     return Shown(f"{kept}\n[{len(whole) - len(kept)} more characters are left out. Ask for less.]", images, cut=True)
@@ -65,11 +65,11 @@ def _text(part: dict[str, Any]) -> str:
     return f"[Content of type {part['type']}, which is not shown.]"
 
 
-def _image(data: str, reader: Reader, shown: int) -> InputImage | str:
+def _image(data: str, limits: ModelLimits, shown: int) -> InputImage | str:
     """The image, or the reason that it is not shown. The service parses no image, so it cannot scale one."""
-    if not reader.sees:
+    if not limits.sees:
         return "you cannot see images"
-    if shown >= most_images(reader):
+    if shown >= most_images(limits):
         return f"only the first {shown} are"
     try:
         content = b64decode(data)
@@ -77,6 +77,6 @@ def _image(data: str, reader: Reader, shown: int) -> InputImage | str:
         return "it is not valid Base64"
     if (kind := media_type(content)) not in _IMAGE_TYPES:
         return "it is not a PNG, JPEG, GIF or WebP file"
-    if len(content) > reader.image_limits.max_bytes:
+    if len(content) > limits.image_limits.max_bytes:
         return "it is too large for you"
     return InputImage(image_url=f"data:{kind};base64,{b64encode(content).decode()}")

@@ -21,7 +21,7 @@ from skillyard.runs.tools.mcp.results import NO_REPLY, ServerFailed, show
 from skillyard.runs.tools.mcp.server import Function, Server
 from skillyard.runs.tools.mcp.settings import McpSettings
 from skillyard.runs.tools.provider import ToolProvider
-from skillyard.runs.tools.shell_functions.base import Reader
+from skillyard.runs.tools.shell_functions.base import ModelLimits
 from skillyard.runs.tools.shell_functions.view import stale_images
 from skillyard.runs.wire.tool_options import AllowedTools, McpChoice
 from skillyard.sessions import events
@@ -105,7 +105,7 @@ class McpTools(HostedTool):
             )
 
     async def before_step(self, agent: AgentContext) -> None:
-        if stale := stale_images(agent.context.items, Reader.of(agent.model), self._offered):
+        if stale := stale_images(agent.context.items, ModelLimits.of(agent.model), self._offered):
             agent.record(events.ImagesDropped(call_ids=stale))
 
     def accept(self, call: FunctionCall) -> McpApprovalRequest | None:
@@ -154,7 +154,7 @@ class McpTools(HostedTool):
 
     async def _finish(self, item: McpCall, result: dict[str, Any], returned: McpReturned) -> Result:
         run = self._run
-        shown = await asyncio.to_thread(show, result, Reader.of(run.model))
+        shown = await asyncio.to_thread(show, result, ModelLimits.of(run.model))
         if shown.cut:
             message = f"A result of {item.name!r} was cut to fit the model. Its `mcp.returned` event has all of it."
             run.warn(Notice(code="mcp_result_cut", message=message))

@@ -55,7 +55,7 @@ class Page:
         return "\n".join(passages) or "[The phrase was not found.]"
 
 
-class Reader:
+class PageReader:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._slots = FairSemaphore(_MAX_EXTRACTIONS)

@@ -21,7 +21,7 @@ from skillyard.runs.tools.provider import ToolProvider
 from skillyard.runs.tools.search.citations import cite
 from skillyard.runs.tools.search.fetching import Fetcher
 from skillyard.runs.tools.search.filters import Filters
-from skillyard.runs.tools.search.reading import MAX_TITLE, Page, Reader, Unreadable, one_line
+from skillyard.runs.tools.search.reading import MAX_TITLE, Page, PageReader, Unreadable, one_line
 from skillyard.runs.tools.search.searxng import SearchFailed, Searxng, literal
 from skillyard.runs.tools.search.settings import SearchSettings
 from skillyard.runs.wire.tool_options import SearchFilters, WebSearchTool
@@ -87,7 +87,7 @@ class SearchProvider(ToolProvider):
         timeout = settings.search_timeout_seconds
         self.server = Searxng(settings.search_url, timeout, rules) if settings.search_url else None
         self.fetcher = Fetcher(rules, timeout, settings.search_max_page_bytes)
-        self.reader = Reader(timeout)
+        self.reader = PageReader(timeout)
 
     def provide(self, run: Run, container: RunContainer, earlier: Sequence[Tool]) -> list[Tool]:
         options = next((tool for tool in run.request.tools if isinstance(tool, WebSearchTool)), None)

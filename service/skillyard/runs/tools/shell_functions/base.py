@@ -18,7 +18,7 @@ _ASSUMED_WINDOW = 200_000
 _SMALLEST_WINDOW_FOR_IMAGES = 4096
 
 
-class Reader(Struct, frozen=True, kw_only=True):
+class ModelLimits(Struct, frozen=True, kw_only=True):
     """What the model that will read a result can take in. `window` is in tokens."""
 
     window: int = _ASSUMED_WINDOW
@@ -68,11 +68,11 @@ class ShellFunction(ABC):
     name: str
 
     @abstractmethod
-    def definition(self, contents: Contents, reader: Reader) -> prompt.Tool | None:
+    def definition(self, contents: Contents, limits: ModelLimits) -> prompt.Tool | None:
         """None where the function has no use. Small models read this too, so keep it short and plain."""
 
     @abstractmethod
-    def action(self, call: FunctionCall, contents: Contents, reader: Reader) -> ShellAction:
+    def action(self, call: FunctionCall, contents: Contents, limits: ModelLimits) -> ShellAction:
         """The command that the call stands for. Raises BadCall, with what to do instead."""
 
     def _define(self, description: str, **properties: dict[str, Any]) -> prompt.Tool:

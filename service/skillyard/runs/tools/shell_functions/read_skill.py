@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from skillyard.models import prompt
 from skillyard.runs.loop.tool import BadCall, arguments_of
 from skillyard.runs.tools.shell_arguments import quote
-from skillyard.runs.tools.shell_functions.base import Contents, Reader, ShellFunction
+from skillyard.runs.tools.shell_functions.base import Contents, ModelLimits, ShellFunction
 from skillyard.sessions.items import FunctionCall, ShellAction
 from skillyard.sessions.skill_reads import READ_SKILL, skill_read_by_command
 from skillyard.workspaces.calls import DEFAULT_MAX_OUTPUT_LENGTH, CommandOutput
@@ -28,7 +28,7 @@ class _Arguments(Struct, frozen=True):
 class ReadSkill(ShellFunction):
     name = READ_SKILL
 
-    def definition(self, contents: Contents, reader: Reader) -> prompt.Tool | None:
+    def definition(self, contents: Contents, limits: ModelLimits) -> prompt.Tool | None:
         if not contents.skills and not contents.library:
             return None
         names = (
@@ -39,31 +39,31 @@ class ReadSkill(ShellFunction):
             name={"type": "string"} | ({"enum": names} if 0 < len(names) <= _MAX_LISTED_NAMES else {}),
         )
 
-    def action(self, call: FunctionCall, contents: Contents, reader: Reader) -> ShellAction:
+    def action(self, call: FunctionCall, contents: Contents, limits: ModelLimits) -> ShellAction:
         skill = _find(arguments_of(call, _Arguments).name, contents.available_skills())
-        command = _command(_folder_name(skill), reader)
-        return ShellAction(commands=[command], max_output_length=reader.max_bytes + _HEADER_CHARACTERS)
+        command = _command(_folder_name(skill), limits)
+        return ShellAction(commands=[command], max_output_length=limits.max_bytes + _HEADER_CHARACTERS)
 
 
-def with_room_for_skills(action: ShellAction, reader: Reader) -> ShellAction:
+def with_room_for_skills(action: ShellAction, limits: ModelLimits) -> ShellAction:
     """Raises the default limit on output for a typed command that prints a skill, such as `cat SKILL.md`."""
-    room = reader.max_bytes + _HEADER_CHARACTERS
+    room = limits.max_bytes + _HEADER_CHARACTERS
     if action.max_output_length or room <= DEFAULT_MAX_OUTPUT_LENGTH:
         return action
     return replace(action, max_output_length=room) if any(map(skill_read_by_command, action.commands)) else action
 
 
-def cut_skill_notes(action: ShellAction, outputs: list[CommandOutput], reader: Reader) -> list[str]:
+def cut_skill_notes(action: ShellAction, outputs: list[CommandOutput], limits: ModelLimits) -> list[str]:
     """What to tell the model where a command printed a skill, and the output was cut all the same."""
     return [
-        f"Part of SKILL.md is missing above. To read all of it, run: {_command(skill, reader)}"
+        f"Part of SKILL.md is missing above. To read all of it, run: {_command(skill, limits)}"
         for command, output in zip(action.commands, outputs, strict=True)
         if output.stdout_digest and (skill := skill_read_by_command(command))
     ]
 
 
-def _command(folder_name: str, reader: Reader) -> str:
-    return f"read-skill {quote(folder_name)} --max-bytes {reader.max_bytes}"
+def _command(folder_name: str, limits: ModelLimits) -> str:
+    return f"read-skill {quote(folder_name)} --max-bytes {limits.max_bytes}"
 
 
 def _folder_name(skill: AttachedSkill) -> str:

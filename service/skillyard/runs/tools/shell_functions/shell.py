@@ -6,7 +6,7 @@ import msgspec
 
 from skillyard.models import prompt
 from skillyard.runs.tools.container_calls import warnings_for_model
-from skillyard.runs.tools.shell_functions.base import Reader, ShellFunction
+from skillyard.runs.tools.shell_functions.base import ModelLimits, ShellFunction
 from skillyard.runs.tools.shell_functions.find_skills import FindSkills
 from skillyard.runs.tools.shell_functions.query import Query
 from skillyard.runs.tools.shell_functions.read_skill import ReadSkill, cut_skill_notes
@@ -46,6 +46,6 @@ def command_results(ran: ShellResult) -> list[CommandResult]:
     return [msgspec.convert(msgspec.to_builtins(output), CommandResult) for output in ran.output]
 
 
-def text_for_model(action: ShellAction, ran: ShellResult, reader: Reader, notes: Sequence[str]) -> str:
-    told = [*notes, *cut_skill_notes(action, ran.output, reader), *warnings_for_model(ran)]
+def text_for_model(action: ShellAction, ran: ShellResult, limits: ModelLimits, notes: Sequence[str]) -> str:
+    told = [*notes, *cut_skill_notes(action, ran.output, limits), *warnings_for_model(ran)]
     return shell_text(command_results(ran)) + "".join(f"\n\n[{note}]" for note in told)

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from skillyard.models import prompt, tokens
 from skillyard.runs.loop.tool import arguments_of
 from skillyard.runs.tools.shell_arguments import quote
-from skillyard.runs.tools.shell_functions.base import Contents, Reader, ShellFunction
+from skillyard.runs.tools.shell_functions.base import Contents, ModelLimits, ShellFunction
 from skillyard.runs.tools.shell_functions.programs import view_file
 from skillyard.runs.tools.shell_functions.read_skill import with_room_for_skills
 from skillyard.sessions.context import by_model, images_of
@@ -33,8 +33,8 @@ class _Arguments(Struct, frozen=True):
 class View(ShellFunction):
     name = VIEW
 
-    def definition(self, contents: Contents, reader: Reader) -> prompt.Tool | None:
-        if reader.sees:
+    def definition(self, contents: Contents, limits: ModelLimits) -> prompt.Tool | None:
+        if limits.sees:
             description = "Look at an image or a PDF page. Use it to read a scan, and to check what you have made."
         elif any(path.lower().endswith(".pdf") for path in contents.paths):
             description = "Read the text of a PDF page."
@@ -42,19 +42,19 @@ class View(ShellFunction):
             return None
         return self._define(description, path={"type": "string"}, page={"type": "integer", "description": "Default 1."})
 
-    def action(self, call: FunctionCall, contents: Contents, reader: Reader) -> ShellAction:
-        arguments, limits = arguments_of(call, _Arguments), reader.image_limits
+    def action(self, call: FunctionCall, contents: Contents, limits: ModelLimits) -> ShellAction:
+        arguments, images = arguments_of(call, _Arguments), limits.image_limits
         path = arguments.path.removeprefix("sandbox:")
         words = ["view-file", quote(f"./{path}" if path.startswith("-") else path)]
         if arguments.page:
             words += ["--page", str(arguments.page)]
-        if not reader.sees:
+        if not limits.sees:
             words.append("--text")
-        if reader.sees and limits.max_side != view_file.DEFAULT_SIDE:
-            words += ["--max-side", str(limits.max_side)]
-        if reader.sees and limits.max_bytes < view_file.DEFAULT_BYTES:
-            words += ["--max-bytes", str(limits.max_bytes)]
-        return with_room_for_skills(ShellAction(commands=[" ".join(words)]), reader)
+        if limits.sees and images.max_side != view_file.DEFAULT_SIDE:
+            words += ["--max-side", str(images.max_side)]
+        if limits.sees and images.max_bytes < view_file.DEFAULT_BYTES:
+            words += ["--max-bytes", str(images.max_bytes)]
+        return with_room_for_skills(ShellAction(commands=[" ".join(words)]), limits)
 
 
 class Rendered(Struct, frozen=True):
@@ -65,16 +65,16 @@ class Rendered(Struct, frozen=True):
 
 
 async def rendered_by(
-    action: ShellAction, outputs: list[CommandOutput], workspace: Workspace, reader: Reader
+    action: ShellAction, outputs: list[CommandOutput], workspace: Workspace, limits: ModelLimits
 ) -> Rendered:
     """The images that `view-file` made in these commands, whether `view` wrote them or the model typed them."""
     printed = (one.stdout for command, one in zip(action.commands, outputs, strict=True) if "view-file" in command)
     paths = list(dict.fromkeys(path for stdout in printed for path in _RENDERED.findall(stdout)))
-    if paths and not reader.sees:
+    if paths and not limits.sees:
         return Rendered([], ["You cannot see images, so none is shown."])
-    most, rendered = most_images(reader), Rendered([], [])
+    most, rendered = most_images(limits), Rendered([], [])
     for path in paths[:most]:
-        content = await workspace.perform(ReadFile(path, min(reader.image_limits.max_bytes, view_file.DEFAULT_BYTES)))
+        content = await workspace.perform(ReadFile(path, min(limits.image_limits.max_bytes, view_file.DEFAULT_BYTES)))
         if content and (kind := media_type(content)) in ("image/png", "image/jpeg"):
             rendered.images.append(InputImage(image_url=f"data:{kind};base64,{b64encode(content).decode()}"))
         else:
@@ -84,12 +84,12 @@ async def rendered_by(
     return rendered
 
 
-def stale_images(items: Sequence[PlainItem], reader: Reader, functions: Container[str]) -> list[str]:
+def stale_images(items: Sequence[PlainItem], limits: ModelLimits, functions: Container[str]) -> list[str]:
     """The ids of the calls of `functions` whose images should now leave the context. Those not yet seen stay.
 
     Half go at once, since each change to the context costs the upstream's prompt cache.
     """
-    most = most_images(reader)
+    most = most_images(limits)
     shown = [(at, item) for at, item in enumerate(items) if isinstance(item, FunctionOutput) and images_of(item)]
     if not shown:
         return []
@@ -107,8 +107,8 @@ def stale_images(items: Sequence[PlainItem], reader: Reader, functions: Containe
     return stale
 
 
-def most_images(reader: Reader) -> int:
+def most_images(limits: ModelLimits) -> int:
     """In the context at once: as many as fill a quarter of the window."""
     return max(
-        min(reader.window // 4 // tokens.PER_IMAGE, reader.image_limits.max_count or _MAX_IMAGES, _MAX_IMAGES), 1
+        min(limits.window // 4 // tokens.PER_IMAGE, limits.image_limits.max_count or _MAX_IMAGES, _MAX_IMAGES), 1
     )
