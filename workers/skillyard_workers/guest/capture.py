@@ -170,6 +170,7 @@ class _Capture:
         if link_id:
             self._linked[link_id] = attributes
         whole = True
+        # Not `sendfile`: it passes on the file's pages, which could still change after the stamp has been compared.
         for offset in range(0, size, wire.MAX_PAYLOAD):
             length = min(wire.MAX_PAYLOAD, size - offset)
             chunk = os.pread(fd, length, offset) if offset else first

@@ -111,13 +111,22 @@ class Channel:
 
     def post(self, kind: int, stream_id: int, payload: bytes) -> None:
         self._outbox += wire.HEADER.pack(kind, stream_id, len(payload))
-        self._outbox += payload
+        if len(payload) > _BULK:
+            self.flush(payload)
+        else:
+            self._outbox += payload
 
-    def flush(self) -> None:
-        """May block, but not for long: the host reads all that the windows let the guest send."""
-        while self._outbox:
+    def flush(self, tail: bytes = b"") -> None:
+        """Writes the outbox, and then `tail` without copying it.
+
+        May block, but not for long: the host reads all that the windows let the guest send.
+        """
+        rest = memoryview(tail)
+        while self._outbox or rest:
             try:
-                del self._outbox[: os.write(self._output, self._outbox)]
+                written = os.writev(self._output, [self._outbox, rest])
+                rest = rest[max(0, written - len(self._outbox)) :]
+                del self._outbox[:written]
             except BlockingIOError:
                 if not select.select([], [self._output], [], wire.SILENCE_SECONDS)[1]:
                     os._exit(1)

@@ -51,7 +51,9 @@ class ChunkWriter:
 
     async def add(self, pieces: Sequence[Buffer]) -> list[Chunk]:
         """Makes each piece a chunk. They are all held in memory, so pass a few MiB at a time."""
-        wanted = await asyncio.to_thread(lambda: [Chunk(id_of(piece), len(piece)) for piece in pieces])
+        return await self._add(await asyncio.to_thread(_chunks_of, pieces), pieces)
+
+    async def _add(self, wanted: list[Chunk], pieces: Sequence[Buffer]) -> list[Chunk]:
         page, expires_at = self._drafted, time.time() + self._keep_seconds
         self._drafted += len(wanted)
         found = await self._packs.catalog.write(
@@ -67,34 +69,37 @@ class ChunkWriter:
         return wanted
 
     async def add_stream(self, content: AsyncIterable[bytes], checksummer: Checksummer) -> list[Chunk]:
-        """Cuts a large blob into chunks. One segment is hashed and chunked, on two cores, while the next arrives."""
+        """Cuts a large blob into chunks. While a segment arrives, the last is hashed and cut, and one more is added."""
         listed: list[Chunk] = []
+        ready: tuple[list[Chunk], list[memoryview]] = [], []
         rest = b""
 
         def update(segment: list[bytes]) -> None:
             for piece in segment:
                 checksummer.update(piece)
 
-        async def add_segment(segment: list[bytes]) -> None:
-            nonlocal rest
+        def split(segment: list[bytes]) -> None:
+            nonlocal ready, rest
             # The last piece ends where the segment does, not where the content says, so it is cut again with the next.
-            *pieces, last = await asyncio.to_thread(lambda: cut(b"".join([rest, *segment])))
-            rest = bytes(last)
-            if pieces:
-                listed.extend(await self.add(pieces))
+            *pieces, last = cut(b"".join([rest, *segment]))
+            ready, rest = (_chunks_of(pieces), pieces), bytes(last)
+
+        async def add(wanted: list[Chunk], pieces: list[memoryview]) -> None:
+            if wanted:
+                listed.extend(await self._add(wanted, pieces))
 
         working: list[asyncio.Task[None]] = []
         try:
             async for segment in segments(content):
                 for task in working:
                     await asyncio.shield(task)
-                working = [
-                    asyncio.create_task(step) for step in (asyncio.to_thread(update, segment), add_segment(segment))
-                ]
+                steps = add(*ready), asyncio.to_thread(update, segment), asyncio.to_thread(split, segment)
+                working = [asyncio.create_task(step) for step in steps]
             for task in working:
                 await asyncio.shield(task)
         finally:
             await asyncio.gather(*working, return_exceptions=True)
+        await add(*ready)
         return listed + await self.add([rest])
 
     async def flush(self) -> None:
@@ -126,3 +131,7 @@ class ChunkWriter:
         while len(self._writing) > leave:
             await asyncio.shield(self._writing[0])
             self._writing.popleft()
+
+
+def _chunks_of(pieces: Sequence[Buffer]) -> list[Chunk]:
+    return [Chunk(id_of(piece), len(piece)) for piece in pieces]

@@ -62,9 +62,8 @@ class BubblewrapRuntime:
             raise
 
     async def attach(self, sandbox_id: str) -> ByteStream:
-        reader, writer = await asyncio.open_unix_connection(sock=self._launched[sandbox_id][1].dup(), limit=wire.WINDOW)
-        self._launched[sandbox_id][1].close()
-        return _Attachment(reader, writer, self._folder / sandbox_id)
+        with self._launched[sandbox_id][1] as ours:
+            return _Attachment(ours.dup(), self._folder / sandbox_id)
 
     async def stop(self, sandbox_id: str) -> None:
         if not sandbox_id.removeprefix(_PREFIX).isalnum():
@@ -167,16 +166,18 @@ def _identity(uid: int) -> list[str]:
 
 
 class _Attachment:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, folder: Path) -> None:
-        self._reader = reader
-        self._writer = writer
+    """Uses the socket itself: asyncio's streams would read 256 KiB at a time, and copy every byte three more times."""
+
+    def __init__(self, connection: socket.socket, folder: Path) -> None:
+        connection.setblocking(False)
+        self._socket = connection
         self._log = HostFolder(folder).log
         self._greeted = False
 
     async def receive(self) -> bytes:
         data = b""
         with suppress(ConnectionError):
-            data = await self._reader.read(wire.WINDOW)
+            data = await asyncio.get_running_loop().sock_recv(self._socket, wire.WINDOW)
         if not data:
             stderr = ""
             with suppress(OSError):
@@ -190,14 +191,11 @@ class _Attachment:
 
     async def send(self, data: bytes) -> None:
         try:
-            if self._writer.is_closing():
-                raise BrokenPipeError("The sandbox has ended.")
-            self._writer.write(data)
-            await self._writer.drain()
+            await asyncio.get_running_loop().sock_sendall(self._socket, data)
         except OSError:
             # If bubblewrap failed, `receive` is about to say why.
             if self._greeted:
                 raise
 
     async def aclose(self) -> None:
-        self._writer.transport.abort()
+        self._socket.close()
