@@ -131,11 +131,8 @@ def pgbouncer(postgres, tmp_path_factory):
         pytest.param("pgbouncer", marks=pytest.mark.services),
     ]
 )
-def any_storage(request, tmp_path):
+def any_storage(request, new_storage, tmp_path):
     """Runs a test on each catalog database, and through a pooler."""
-    from skillyard.storage.settings import StorageSettings
-    from skillyard.storage.storage import open_storage
-
     url = request.getfixturevalue(request.param).database() if request.param else None
-    with open_storage(StorageSettings(data_dir=tmp_path / "data", database_url=url)) as opened:
+    with new_storage(tmp_path / "data", url) as opened:
         yield opened

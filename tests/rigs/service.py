@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -39,10 +40,10 @@ def skillyard(*arguments, env=None, check=True, **options):
 
 def eventually(condition, seconds=30):
     """The first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.005
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.05)
+        time.sleep(pause := min(2 * pause, 0.05))
     return value
 
 
@@ -236,10 +237,24 @@ def api(server):
     client.close()
 
 
-@pytest.fixture
-def storage(tmp_path):
+@pytest.fixture(scope="session")
+def new_storage(tmp_path_factory):
+    """A function that opens a new installation. It copies a migrated data folder, which is quicker than migrating."""
     from skillyard.storage.settings import StorageSettings
     from skillyard.storage.storage import open_storage
 
-    with open_storage(StorageSettings(data_dir=tmp_path / "data")) as opened:
+    with open_storage(StorageSettings(data_dir=tmp_path_factory.mktemp("blank") / "data")) as blank:
+        template = blank.data_dir
+
+    def new(data_dir, database_url=None):
+        if not database_url:
+            shutil.copytree(template, data_dir)
+        return open_storage(StorageSettings(data_dir=data_dir, database_url=database_url))
+
+    return new
+
+
+@pytest.fixture
+def storage(new_storage, tmp_path):
+    with new_storage(tmp_path / "data") as opened:
         yield opened
