@@ -1,5 +1,7 @@
 """The `skillyard` command."""
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import sys
@@ -59,4 +61,5 @@ def skillyard() -> None:
 def main() -> None:
     # httpx imports its own command line if it can, and with it Rich and Pygments.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    atexit.register(gc.freeze)  # Otherwise Python ends by scanning every object, which can take a second.
     skillyard(prog_name="skillyard")
