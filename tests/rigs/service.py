@@ -18,6 +18,8 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
+from tests.rigs.forking import ForkedServer
+
 START_SECONDS = 120
 
 
@@ -95,10 +97,11 @@ class Server:
     """`skillyard serve` in `folder`. Keyword arguments are settings; `env` adds other variables.
 
     `python` may have an older release installed, which would refuse the variables in `unknown`.
+    `forked` saves the imports at each start, for a test that starts many times and does not measure the process.
     """
 
-    def __init__(self, folder, env=None, python=sys.executable, unknown=(), **settings):
-        self.folder, self._python, self._unknown = Path(folder), python, unknown
+    def __init__(self, folder, env=None, python=sys.executable, unknown=(), forked=False, **settings):
+        self.folder, self._python, self._unknown, self._forked = Path(folder), python, unknown, forked
         self.data_dir = Path(settings.pop("data_dir", self.folder / "data"))
         self.log_path = self.folder / "server.log"
         self.env = env or {}
@@ -122,16 +125,7 @@ class Server:
         on_loopback = [url for url in indexes if urlsplit(url).hostname in ("127.0.0.1", "localhost")]
         builds = variables["SKILLYARD_DEPENDENCIES"] != "off"
         assert not builds or len(on_loopback) >= 2, "A server that builds needs both of its indexes on loopback."
-        with self.log_path.open("ab") as log:
-            self.process = subprocess.Popen(
-                [self._python, "-m", "skillyard", "serve"],
-                env={name: value for name, value in variables.items() if name not in self._unknown},
-                cwd=self.folder,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
-            )
+        self.process = self._launch({name: value for name, value in variables.items() if name not in self._unknown})
         ready = select.select([self.process.stdout], [], [], START_SECONDS)[0]
         line = self.process.stdout.readline() if ready else ""
         if "listening on" not in line:
@@ -140,6 +134,20 @@ class Server:
         self.url = line.split()[-1]
         self.settings["port"] = int(self.url.rpartition(":")[2])  # A restart keeps the address.
         return self
+
+    def _launch(self, env):
+        with self.log_path.open("ab") as log:
+            if self._forked:
+                return ForkedServer(env, self.folder, self.log_path)
+            return subprocess.Popen(
+                [self._python, "-m", "skillyard", "serve"],
+                env=env,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
