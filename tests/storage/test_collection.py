@@ -1,12 +1,13 @@
 import asyncio
 import random
 import threading
+import time
 from contextlib import suppress
 
 import pytest
 import sqlalchemy as sa
 
-from skillyard.errors import Damaged
+from skillyard.errors import Damaged, Unavailable
 from skillyard.storage import edges, gc, holders, refs, schema
 from skillyard.storage.check import check
 from skillyard.storage.check_index import check_index
@@ -197,6 +198,27 @@ async def test_a_pin_protects_a_blob_until_its_block_ends(storage):
     assert await storage.collect("p") == [blob]
 
 
+async def test_pins_last_as_long_as_their_block_and_a_writer_that_lost_one_records_nothing(storage, monkeypatch):
+    monkeypatch.setattr("skillyard.storage.pins._RENEW_SECONDS", 0.01)
+    expire = sa.update(schema.pins).values(expires_at=1)
+    async with storage.blobs.pinned("p") as pins:
+        await pins.put(b"the first file of a long capture")
+        await storage.catalog.execute(expire)
+        async with asyncio.timeout(30):
+            while not await storage.catalog.row(sa.select(schema.pins).where(schema.pins.c.expires_at > time.time())):
+                pass
+        assert await storage.collect("p") == []
+
+    monkeypatch.undo()
+    async with storage.blobs.pinned("p") as pins:
+        blob = await pins.put(b"its writer was frozen")
+        await storage.catalog.execute(expire)
+        assert blob in await storage.collect("p")
+        await pins.put(b"and then went on")
+        with pytest.raises(Unavailable, match="paused for too long"):
+            await storage.catalog.write(pins.release)
+
+
 async def test_an_upload_that_ends_during_a_pass_is_spared(storage, monkeypatch):
     await own(storage, "old", {"f": b"wanted again"})
     await disown(storage, "old")
@@ -243,13 +265,23 @@ async def test_collection_beside_busy_writers_loses_nothing(storage):
     assert removed > 0
 
 
-async def test_a_damaged_tree_stops_collection_before_anything_is_deleted(storage):
+async def test_a_damaged_tree_stops_collection_before_anything_is_deleted(storage, monkeypatch):
     root = await own(storage, "owner", {"f": b"below"})
     storage.blobs.store.delete("p", [root])
     storage.trees.forget("p", [root])
     with pytest.raises(Damaged, match=root):
         await storage.collect("p")
     assert stored(storage) == {digest_of(b"below")}
+
+    await storage.update_index()
+    with monkeypatch.context() as patched:
+        patched.setattr(storage.trees, "scan", lambda *_: pytest.fail("read again"))
+        await storage.update_index()
+    await own(storage, "owner", {"f": b"below"})
+    await storage.collect("p")
+    await own(storage, "later", {"f": b"indexed in the background again"})
+    await storage.update_index()
+    assert await storage.catalog.read(gc.changed_projects) == set()
 
 
 async def test_a_stream_that_fails_stores_nothing(storage):

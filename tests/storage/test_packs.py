@@ -13,8 +13,11 @@ from skillyard.storage import refs, schema, transfer
 from skillyard.storage.check import check
 from skillyard.storage.digests import digest_of
 from skillyard.storage.packs import index
+from skillyard.storage.packs.format import cut
+from skillyard.storage.packs.writer import ChunkWriter
+from skillyard.storage.pins import Pins
 from skillyard.storage.settings import StorageSettings
-from skillyard.storage.storage import open_storage
+from skillyard.storage.storage import Storage, open_storage
 from tests.rigs.service import skillyard
 from tests.rigs.stores import flip_byte, holds, packs_in, place_of
 
@@ -258,6 +261,37 @@ async def test_what_a_failed_or_a_dead_writer_stored_is_collected(storage, monke
     assert await is_empty(storage)
 
 
+def settings_of(storage):
+    url = storage.catalog.engine.url.render_as_string(hide_password=False).replace("+psycopg", "")
+    return StorageSettings(data_dir=storage.data_dir, database_url=None if "sqlite" in url else url)
+
+
+async def test_after_a_restart_an_erase_leaves_nothing_of_a_crashed_writer_and_spares_a_live_one(
+    any_storage, monkeypatch
+):
+    storage, met = any_storage, SECRET + noise(2 * MIB)
+    await own(storage, "leaving", met, SECRET + b"pinned")
+    (folder := storage.scratch.with_name("crashed")).mkdir()
+    crashed = Storage(storage.catalog, storage.blobs.store, storage.data_dir, folder)
+
+    async def stop_before_placing(writer, *pieces):
+        with monkeypatch.context() as patch:
+            patch.setattr(index, "place", lambda *_: None)
+            await (chunks := ChunkWriter(writer.blobs.packs("p"), 3600, mend=False, compress_bytes=0)).add(pieces)
+            await chunks.flush()
+
+    await Pins(crashed.blobs.packs("p"), mend=False).put(SECRET + b"pinned")
+    await stop_before_placing(crashed, cut(met)[0], SECRET + b"in an unfinished pack")
+    await stop_before_placing(storage, b"a live writer's chunk")
+    async with storage.blobs.pinned("p") as pins:
+        await pins.put(b"a live writer's blob")
+        with open_storage(settings_of(storage)) as restarted:
+            await erase(restarted, "leaving")
+        assert not in_store(storage, SECRET) and not folder.exists()
+        assert in_store(storage, b"a live writer's chunk") and in_store(storage, b"a live writer's blob")
+    assert await faults(storage) == []
+
+
 async def test_a_writer_that_was_taken_for_dead_fails_instead_of_recording_a_blob(storage, monkeypatch):
     put = storage.blobs.store.put
 
@@ -275,9 +309,6 @@ async def test_a_writer_that_was_taken_for_dead_fails_instead_of_recording_a_blo
 
 
 async def test_writers_readers_and_a_collector_on_two_replicas_lose_nothing(any_storage):
-    url = any_storage.catalog.engine.url.render_as_string(hide_password=False).replace("+psycopg", "")
-    settings = StorageSettings(data_dir=any_storage.data_dir, database_url=None if "sqlite" in url else url)
-
     async def write(storage, owner):
         chance = random.Random(owner)
         for _ in range(6):
@@ -288,7 +319,7 @@ async def test_writers_readers_and_a_collector_on_two_replicas_lose_nothing(any_
             assert await download(storage, digests[0]) == large
             assert list((await asyncio.to_thread(storage.blobs.read_many_blocking, "p", digests)).values()) == contents
 
-    with open_storage(settings) as other:
+    with open_storage(settings_of(any_storage)) as other:
         writers = asyncio.gather(write(any_storage, "a"), write(other, "b"), write(other, "c"))
         while not writers.done():
             await any_storage.collect("p")
@@ -336,6 +367,25 @@ async def test_an_erase_goes_through_a_damaged_pack_and_the_damage_stays_known(s
     assert not in_store(storage, SECRET)
     assert list(storage.blobs.read_many_blocking("p", whole).values()) == notes(9)
     assert [fault.digest for fault in (await check(storage)).faults if fault.problem == "missing"] == [last]
+
+
+async def test_an_unreadable_pack_is_named_and_holds_up_no_other(storage):
+    kept = [notes(10, b"topic %d" % n) for n in range(4)]
+    for n, contents in enumerate(kept):
+        await own(storage, "leaving", SECRET + b"%d" % n, *contents)
+        digests = await own(storage, "staying", *contents)
+    pack, _ = place_of(storage.data_dir, "p", digests[0])
+    content = pack.read_bytes()
+    pack.unlink()
+    pack.mkdir()
+    with pytest.raises(Unavailable, match=f"{pack.name} cannot be read"):
+        await erase(storage, "leaving")
+    pack.rmdir()
+    assert not in_store(storage, SECRET)
+
+    pack.write_bytes(content)
+    await storage.collect("p")
+    assert not in_store(storage, SECRET) and await faults(storage) == []
 
 
 @pytest.mark.parametrize(

@@ -31,20 +31,23 @@ _RECORDED = Prepared(sa.select(schema.blobs.c.size, schema.blobs.c.fingerprint).
 
 
 class Blobs:
-    def __init__(self, catalog: Catalog, store: BlobStore) -> None:
+    def __init__(self, catalog: Catalog, store: BlobStore, process: str) -> None:
         self.store = store
+        self._process = process
         self._catalog = catalog
 
     def packs(self, project: str) -> Packs:
-        return Packs(project, self._catalog, self.store)
+        return Packs(project, self._catalog, self.store, self._process)
 
     @asynccontextmanager
     async def pinned(self, project: str, *, mend: bool = True) -> AsyncIterator[Pins]:
         """With `mend`, content that is in a pack already is read back, and stored again if it is damaged there."""
         pins = Pins(self.packs(project), mend=mend)
+        renewal = asyncio.create_task(pins.keep_alive())
         try:
             yield pins
         finally:
+            renewal.cancel()
             if pins.held:
                 with suppress(Unavailable):  # The pins expire anyway.
                     await self._catalog.write(pins.release)
@@ -52,8 +55,7 @@ class Blobs:
     async def remove(self, project: str, lease: Lease, condemned: Sequence[str]) -> None:
         """Delete the bytes and the rows of blobs that the holder of the collection lease has condemned.
 
-        Call it once in each pass, even with none: it also finishes what an interrupted call began. Pass all of them
-        together, since blobs may share a stored object, which is then rewritten once.
+        What they had in packs stays there until `Packs.sweep`.
         """
 
         row = schema.blobs.c
@@ -69,7 +71,6 @@ class Blobs:
             if loose := [each.digest for each in await self._catalog.rows(query)]:
                 await asyncio.to_thread(self.store.delete, project, loose)
             await self._catalog.write(partial(delete_rows, batch))
-        await self.packs(project).sweep(lease)
 
     async def size(self, project: str, digest: str) -> int | None:
         """None if the project has no such blob, or if `digest` is not a digest at all."""

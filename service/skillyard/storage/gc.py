@@ -121,6 +121,7 @@ async def collect(catalog: Catalog, stored: Blobs, trees: Trees, project: str, d
             trees.forget(project, digests)
             for batch in batches(unused):
                 await catalog.write(partial(_drop_candidates, project, indexing, batch), flush=False)
+            await stored.packs(project).sweep(collecting)
         return garbage
 
 

@@ -2,18 +2,20 @@
 
 import asyncio
 import math
-import secrets
 import time
 from collections.abc import AsyncIterable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
 
+from skillyard.errors import Unavailable
 from skillyard.storage import leases, schema
 from skillyard.storage.catalog import after_commit, insert, serialize
 from skillyard.storage.checksums import LARGE_BYTES, Checksummer
 from skillyard.storage.digests import Blob, digest_of
+from skillyard.storage.packs import index
 from skillyard.storage.packs.format import PACK_BYTES, Chunk
 from skillyard.storage.packs.store import Packs
 from skillyard.storage.packs.writer import ChunkWriter
@@ -24,8 +26,9 @@ BATCH_BYTES = PACK_BYTES
 BATCH_BLOBS = 5000
 """`put_many` stores this many small blobs together, or this many bytes of them."""
 
-# How long the pins of a writer that died go on protecting its blobs.
+# How long a silent writer's pins go on protecting its blobs, unless its process is known to have crashed.
 _PIN_SECONDS = 3600
+_RENEW_SECONDS = 300
 # Fewer new blobs than this are stored loose: a pack costs four more commits than they do.
 _PACK_BLOBS = 8
 # A local disk is quicker than Zstandard, so there only this much of a large blob's new chunks is compressed.
@@ -38,6 +41,13 @@ def collection_lease(project: str) -> str:
     return f"collect:{project}"
 
 
+def release_crashed(process: str, db: sa.Connection) -> None:
+    """Lets the next collection delete what the writers of a crashed process had stored or reused."""
+    own = schema.pins.c.writer.startswith(f"{process}:", autoescape=True)
+    db.execute(sa.update(schema.pins).where(own).values(expires_at=0))
+    index.drop_drafts_of(db, process)
+
+
 class Pins:
     """One writer's pins. Get them from `Blobs.pinned`, and record a ref before that block ends."""
 
@@ -47,9 +57,10 @@ class Pins:
         self._catalog = packs.catalog
         self._store = packs.store
         self._mend = mend
-        self._writer = secrets.token_hex(16)
+        self._writer = packs.new_writer()
         self._stored: set[str] = set()
-        self._expires_at: float | None = None
+        self._pinned: set[str] = set()
+        self.held = False
 
     async def put(self, content: bytes | Path | AsyncIterable[bytes]) -> Blob:
         """Store one blob durably."""
@@ -158,33 +169,37 @@ class Pins:
             db.execute(_UNCONDEMN, wanted)  # Their collector died.
             lease.release(db)
 
-        now = time.time()
-        if self._expires_at is None:
-            self._expires_at = now + _PIN_SECONDS
-        elif self._expires_at < now + _PIN_SECONDS / 2:
-            self._expires_at = now + _PIN_SECONDS
-            _EXPIRE.run(db, {"by": self._writer, "expires_at": self._expires_at})
-        pin = {"project": self.project, "writer": self._writer, "expires_at": self._expires_at}
+        self.held = True
+        pin = {"project": self.project, "writer": self._writer, "expires_at": time.time() + _PIN_SECONDS}
         _PIN.run_each(db, [pin | {"digest": digest} for digest in sorted(digests)])
+        after_commit(db, partial(self._pinned.update, digests))
         return True
 
+    async def keep_alive(self) -> None:
+        """Renews the pins until it is cancelled."""
+        while True:
+            await asyncio.sleep(_RENEW_SECONDS)
+            own = sa.update(schema.pins).where(schema.pins.c.writer == self._writer, schema.pins.c.expires_at > 0)
+            with suppress(Unavailable):  # If this goes on for too long, `release` finds out.
+                await self._catalog.execute(own.values(expires_at=time.time() + _PIN_SECONDS))
+
     def release(self, db: sa.Connection) -> None:
-        """Calling this in the transaction that records the refs saves a commit at the end of the block.
+        """Call this in the transaction that records the refs: it saves a commit, and fails if a pin has been lost.
 
         The rows stay until the next collection starts: one that is under way may have read the refs too early.
         """
         if self.held:
-            _EXPIRE.run(db, {"by": self._writer, "expires_at": 0})
+            if len(self._pinned) > _EXPIRE.run(db, {"by": self._writer, "expires_at": 0}):
+                raise Unavailable(
+                    "The request paused for too long, and its files are gone. Try again.", code="lease_lost"
+                )
             after_commit(db, self._reset)
 
     def _reset(self) -> None:
-        self._expires_at = None
+        self.held = False
         self._stored.clear()
-        self._writer = secrets.token_hex(16)
-
-    @property
-    def held(self) -> bool:
-        return self._expires_at is not None
+        self._pinned.clear()
+        self._writer = self._packs.new_writer()
 
 
 def _insert_loose(db: sa.Connection) -> sa.Insert:

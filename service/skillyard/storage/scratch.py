@@ -1,8 +1,8 @@
-"""A temporary folder for each process, which the next one removes if its owner crashed."""
+"""A temporary folder for each process. Its lock tells the next process whether the owner has crashed."""
 
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,9 +16,7 @@ def scratch_folder(root: Path) -> Iterator[Path]:
     folder = root / secrets.token_hex(8)
     with disk_errors():
         root.mkdir(exist_ok=True)
-        for other in filter(Path.is_dir, root.iterdir()):
-            with suppress(Timeout), _lock(other):
-                _remove(other)
+        _for_each_abandoned(root, _empty)
     with _lock(folder):
         with disk_errors():
             folder.mkdir()
@@ -26,6 +24,30 @@ def scratch_folder(root: Path) -> Iterator[Path]:
             yield folder
         finally:
             _remove(folder)
+
+
+def remove_abandoned(root: Path, release: Callable[[str], object]) -> None:
+    """Removes each crashed process's folder, once `release` has been called with its name."""
+
+    def remove(folder: Path) -> None:
+        release(folder.name)
+        _remove(folder)
+
+    with disk_errors():
+        _for_each_abandoned(root, remove)
+
+
+def _for_each_abandoned(root: Path, action: Callable[[Path], None]) -> None:
+    for folder in filter(Path.is_dir, root.iterdir()):
+        with suppress(Timeout), _lock(folder):
+            action(folder)
+
+
+def _empty(folder: Path) -> None:
+    """This makes room for the catalog to open. The folder itself stays, as the record of the crash."""
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        folder.mkdir()
 
 
 def _lock(folder: Path) -> FileLock:

@@ -4,11 +4,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from skillyard.errors import Damaged
+from skillyard.errors import Damaged, Unavailable
 from skillyard.storage import gc, holders, refs, schema
 from skillyard.storage.blobs import Blobs
 from skillyard.storage.blobstore import BlobStore
@@ -16,7 +17,8 @@ from skillyard.storage.catalog import Catalog
 from skillyard.storage.digests import Blob
 from skillyard.storage.folder import FolderStore, disk_errors
 from skillyard.storage.migrations import migrate
-from skillyard.storage.scratch import scratch_folder
+from skillyard.storage.pins import release_crashed
+from skillyard.storage.scratch import remove_abandoned, scratch_folder
 from skillyard.storage.settings import StorageSettings
 from skillyard.storage.trees import Trees
 
@@ -24,13 +26,14 @@ from skillyard.storage.trees import Trees
 class Storage:
     def __init__(self, catalog: Catalog, store: BlobStore, data_dir: Path, scratch: Path) -> None:
         self.catalog = catalog
-        self.blobs = Blobs(catalog, store)
+        self.blobs = Blobs(catalog, store, scratch.name)
         self.trees = Trees(self.blobs)
         self.data_dir = data_dir
         self.scratch = scratch
         """For temporary files. It belongs to this process, and is removed after it, even after a crash."""
         self._gc_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._next_pass: dict[str, asyncio.Task[list[Blob]]] = {}
+        self._damaged: set[str] = set()
 
     async def projects(self) -> list[str]:
         """The projects that have blobs or refs, or what a writer left unfinished."""
@@ -52,7 +55,9 @@ class Storage:
     async def _collect_locked(self, project: str) -> list[Blob]:
         async with self._gc_locks[project]:
             del self._next_pass[project]
-            return await gc.collect(self.catalog, self.blobs, self.trees, project, dry_run=False)
+            removed = await gc.collect(self.catalog, self.blobs, self.trees, project, dry_run=False)
+            self._damaged.discard(project)
+            return removed
 
     async def reachable(self, project: str, roots: Iterable[refs.Ref]) -> set[str]:
         roots = list(roots)
@@ -66,10 +71,15 @@ class Storage:
         return await holders.find(self.catalog, project, digests, limit)
 
     async def update_index(self) -> None:
-        """Keep every project's index up to date, so that an erase need not."""
-        for project in await self.catalog.read(gc.changed_projects):
-            with suppress(Damaged):  # Collection reports it.
+        """Keep every project's index up to date, so that an erase need not.
+
+        A project with a damaged tree is left to its collections, which report that, until one of them succeeds.
+        """
+        for project in await self.catalog.read(gc.changed_projects) - self._damaged:
+            try:
                 await gc.update_index(self.catalog, self.trees, project)
+            except Damaged:
+                self._damaged.add(project)
 
 
 @contextmanager
@@ -82,6 +92,10 @@ def open_storage(settings: StorageSettings) -> Iterator[Storage]:
         catalog = Catalog(settings.database_url or f"sqlite:///{data_dir / 'catalog.db'}")
         try:
             migrate(catalog)
+            with suppress(Unavailable):  # A full disk must not stop the start, and pins expire anyway.
+                remove_abandoned(
+                    scratch.parent, lambda process: catalog.transact(partial(release_crashed, process), writes=True)
+                )
             yield Storage(catalog, _open_store(settings, data_dir, scratch), data_dir, scratch)
         finally:
             catalog.close()

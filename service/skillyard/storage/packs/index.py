@@ -18,6 +18,8 @@ from skillyard.storage.schema import chunk_lists, chunks, packs
 RETIRED = 0
 """The `retire_at` of a pack in which no further chunk may be placed."""
 
+DRAFT = "draft:"
+
 _PAGE_CHUNKS = 1000
 _BATCH = 5000
 
@@ -128,6 +130,18 @@ def retire_due(db: sa.Connection, project: str) -> list[str]:
     drop_lists(db, project, [draft for draft, expiry in _drafts(db, project).items() if expiry < now])
     due = sa.update(packs).where(packs.c.project == project, packs.c.retire_at < now)
     return list(db.scalars(due.values(retire_at=RETIRED).returning(packs.c.digest)))
+
+
+def drop_drafts_of(db: sa.Connection, process: str) -> None:
+    """Gives up on a crashed process's writers. A pack that one was storing has the expiry of a page of its draft."""
+    page = chunk_lists.c
+    own = (page.expires_at > 0) & page.blob.startswith(f"{DRAFT}{process}:", autoescape=True)
+    for project, draft in db.execute(sa.select(page.project, page.blob).where(own).distinct()).all():
+        _lock(db, project)
+        expiries = sa.select(page.expires_at).where(page.project == project, page.blob == draft)
+        unfinished = sa.update(packs).where(packs.c.project == project, packs.c.retire_at.in_(expiries))
+        db.execute(unfinished.values(retire_at=RETIRED))
+        drop_lists(db, project, [draft])
 
 
 def mark_lost(db: sa.Connection, project: str, lost: Sequence[Chunk]) -> None:

@@ -1,6 +1,7 @@
 """Packs in the blob store: writing one, reading chunks from them, and replacing those that hold dead bytes."""
 
 import asyncio
+import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -53,11 +54,16 @@ class NewPack:
 class Packs:
     """One project's packs. The methods that are not coroutines block."""
 
-    def __init__(self, project: str, catalog: Catalog, store: BlobStore) -> None:
+    def __init__(self, project: str, catalog: Catalog, store: BlobStore, process: str) -> None:
         self.project = project
         self.catalog = catalog
         self.store = store
+        self._process = process
         self._folder = packs_of(project)
+
+    def new_writer(self) -> str:
+        """A name for pins or a draft. It begins with this process's, by which they are found after a crash."""
+        return f"{self._process}:{secrets.token_hex(16)}"
 
     def query(self, work: Callable[[sa.Connection], T]) -> T:
         return self.catalog.transact(work, writes=False)
@@ -109,15 +115,23 @@ class Packs:
             raise
 
     async def sweep(self, lease: Lease) -> None:
-        """Deletes every retired pack, after moving out the chunks that are still in use. Needs the collection lease."""
+        """Deletes every retired pack, after moving out the chunks that are still in use. Needs the collection lease.
+
+        If a pack cannot be read, this fails after it has dealt with all others: that pack still holds erased bytes.
+        """
         due = await self.catalog.write(lambda db: index.retire_due(db, self.project))
         in_use = await self.catalog.read(lambda db: {pack for pack in due if index.chunks_in(db, self.project, pack)})
         # These go first, since on a full disk they make room for the others.
         await self._delete(lease, [pack for pack in due if pack not in in_use])
         new, emptied = NewPack(), list[str]()
+        unreadable: dict[str, Unavailable] = {}
         for pack in in_use:
-            # A missing pack keeps its chunks, so that a copy from a back-up mends them.
-            if (content := await asyncio.to_thread(self.read, pack)) is None:
+            try:
+                content = await asyncio.to_thread(self.read, pack)
+            except Unavailable as error:
+                unreadable[pack] = error
+                continue
+            if content is None:  # A missing pack keeps its chunks, so that a copy from a back-up mends them.
                 continue
             for chunk in await self._chunks_within(pack, len(content)):
                 new.add(chunk.id, content[chunk.start : chunk.start + chunk.length], only_from=pack)
@@ -126,6 +140,10 @@ class Packs:
                     new, emptied = NewPack(), []
             emptied.append(pack)
         await self._replace(lease, emptied, new)
+        if unreadable:
+            pack, cause = unreadable.popitem()
+            message = f"Pack {pack} cannot be read, so deleted bytes remain in it. {cause.message}"
+            raise Unavailable(message, code=cause.code) from cause
 
     async def _chunks_within(self, pack: str, size: int) -> list[Chunk]:
         """If the pack has been cut short, the chunks past its end are recorded as lost."""

@@ -1,7 +1,6 @@
 """Storing the chunks that a project does not have yet."""
 
 import asyncio
-import secrets
 import time
 from collections import deque
 from collections.abc import AsyncIterable, Mapping, Sequence
@@ -33,8 +32,9 @@ class ChunkWriter:
         self._keep_seconds = keep_seconds
         self._mend = mend
         self._compress_bytes = compress_bytes
-        self._draft = f"draft:{secrets.token_hex(16)}"
+        self._draft = index.DRAFT + packs.new_writer()
         self._drafted = 0
+        self._expires_at = 0.0
         self._seen: set[str] = set()
         self._pack = NewPack()
         self._writing: deque[asyncio.Task[None]] = deque()
@@ -55,7 +55,7 @@ class ChunkWriter:
 
     async def _add(self, wanted: list[Chunk], pieces: Sequence[Buffer]) -> list[Chunk]:
         page, expires_at = self._drafted, time.time() + self._keep_seconds
-        self._drafted += len(wanted)
+        self._drafted, self._expires_at = page + len(wanted), expires_at
         found = await self._packs.catalog.write(
             lambda db: index.extend_draft(db, self._packs.project, self._draft, page, wanted, expires_at), flush=False
         )
@@ -126,7 +126,7 @@ class ChunkWriter:
     async def _write_pack(self, leave: int) -> None:
         """Starts to write the open pack, and waits until at most `leave` are under way."""
         if self._pack.moves:
-            self._writing.append(asyncio.create_task(self._packs.write(self._pack, time.time() + self._keep_seconds)))
+            self._writing.append(asyncio.create_task(self._packs.write(self._pack, self._expires_at)))
             self._pack = NewPack()
         while len(self._writing) > leave:
             await asyncio.shield(self._writing[0])
