@@ -44,6 +44,12 @@ def test_a_folder_of_skills_is_published_versioned_and_pulled(client, tmp_path):
         assert "/skills/one/SKILL.md" in box.load_skills(["one"]).context
         with box.fork() as fork:
             assert fork.exec("cat /skills/one/a.txt").stdout == "2\n"
+        box.exec("echo forked > a")
+        with box.fork() as fork:
+            forked = max(box.snapshots(), key=lambda snapshot: snapshot.id)
+            box.exec("rm a")
+            box.prune()
+            assert forked not in list(box.snapshots()) and fork.exec("cat a").stdout == "forked\n"
     assert list(client.containers.list()) == []
 
 

@@ -16,6 +16,9 @@ from skillyard.workspaces.capture import BLANK
 from skillyard.workspaces.schema import history, snapshots
 from skillyard.workspaces.state import find, usable
 
+PRUNABLE = "prunable"
+"""Stands for a snapshot's response if none took it, and yet it is to be pruned with its capture."""
+
 _Capture = tuple[str, str | None]
 """The digests of a snapshot and of its attributes."""
 
@@ -89,7 +92,7 @@ def _oldest_kept(times: Sequence[float], keep: int) -> float:
 
 
 def _prune_snapshots(db: sa.Connection, container_id: str, forgotten: set[_Capture]) -> list[_Capture]:
-    """Delete the snapshots that responses took of these captures, and return the container's other snapshots."""
+    """Delete the prunable snapshots of these captures, and return the container's other snapshots."""
     own = snapshots.c.container_id == container_id
     kept = []
     for row in db.execute(sa.select(snapshots).where(own).order_by(snapshots.c.id)).all():

@@ -62,7 +62,7 @@ snapshots = sa.Table(
     sa.Column("digest", sa.Text, nullable=False),
     sa.Column("created_at", sa.BigInteger, nullable=False),
     sa.Column("attributes", sa.Text),
-    # The response that took it as it began or ended. Null for an explicit snapshot, which is never pruned.
+    # The response that took it as it began or ended, or `history.PRUNABLE`. Null for one that is never pruned.
     sa.Column("response_id", sa.Text),
 )
 

@@ -106,11 +106,12 @@ class Workspaces:
 
     async def purge(self, project: str) -> list[Blob]:
         """Removes unreferenced data from the store, the caches and the catalog's files, and returns the blobs."""
-        removed = await self._storage.collect(project)
-        await self._host.skill_cache.purge(project)
-        await self._host.builds.sweep(project)
-        await self._catalog.scrub()
-        return removed
+        try:
+            return await self._storage.collect(project)
+        finally:  # A collection that fails may still have deleted most of it.
+            await self._host.skill_cache.purge(project)
+            await self._host.builds.sweep(project)
+            await self._catalog.scrub()
 
     async def expire(self) -> None:
         """Each replica expires the containers that it holds, since only it knows whether they are busy."""

@@ -17,7 +17,7 @@ from skillyard.projects.usage import Account
 from skillyard.skills.library import Library
 from skillyard.skills.references import ResolvedSkill
 from skillyard.skills.registry import Skills
-from skillyard.workspaces import archive, listing, schema
+from skillyard.workspaces import archive, history, listing, schema
 from skillyard.workspaces.builds.loading import Loading
 from skillyard.workspaces.calls import Emit, ShellCall, ShellResult
 from skillyard.workspaces.capture import DATA, tree_of
@@ -161,11 +161,12 @@ class Workspace:
     async def network(self) -> SealedPolicy:
         return (await self._state()).network
 
-    async def snapshot(self, response_id: str | None = None) -> Snapshot:
+    async def snapshot(self, response_id: str | None = None, *, prunable: bool = False) -> Snapshot:
         """Captures /mnt/data and $HOME. A sleeping container is not woken.
 
-        A snapshot that a response takes can be pruned, but only after that response has ended.
+        A snapshot that a response takes can be pruned once that response has ended, and any other if it is `prunable`.
         """
+        response_id = response_id or (history.PRUNABLE if prunable else None)
 
         def record_last_capture(db: sa.Connection) -> Snapshot:
             state = usable(find(db, self.project, self.id, lock=True))

@@ -105,6 +105,12 @@ class LoadRequest(Struct, kw_only=True):
     ] = DEFAULT_BUDGET
 
 
+class SnapshotRequest(Struct, kw_only=True):
+    prunable: Annotated[
+        bool, Meta(description="Whether pruning forgets it with its capture. Set it for one that only starts a fork.")
+    ] = False
+
+
 class PruneRequest(Struct, kw_only=True):
     keep: Annotated[
         int, Meta(ge=1, le=1_000_000, description="How many of the newest captures stay, the current one included.")
@@ -172,10 +178,12 @@ async def get_loaded_skills(container_id: FromPath[str], services: Wired, caller
 
 
 @post("/{container_id:str}/snapshots", operation_id="createSnapshot", status_code=200, needs=Permission.RUN)
-async def create_snapshot(container_id: FromPath[str], services: Wired, caller: Caller) -> Snapshot:
+async def create_snapshot(
+    container_id: FromPath[str], services: Wired, caller: Caller, data: JSONBody[SnapshotRequest | None] = None
+) -> Snapshot:
     """Capture /mnt/data and $HOME. Give the digest as a new container's `snapshot` to fork."""
     workspace = await services.workspaces.open(caller.project, container_id)
-    return await workspace.snapshot()
+    return await workspace.snapshot(prunable=(data or SnapshotRequest()).prunable)
 
 
 @get("/{container_id:str}/snapshots", operation_id="listSnapshots", needs=Permission.READ)

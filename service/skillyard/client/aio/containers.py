@@ -77,9 +77,9 @@ class AsyncContainer(AsyncResource):
     async def loaded_skills(self) -> Loaded:
         return await self._http.get(Loaded, f"{self._path}/skills")
 
-    async def snapshot(self) -> Snapshot:
-        """Capture /mnt/data and $HOME. A new container can start from the digest."""
-        return await self._http.post(Snapshot, f"{self._path}/snapshots")
+    async def snapshot(self, *, prunable: bool = False) -> Snapshot:
+        """Capture /mnt/data and $HOME. A container can start from the digest. Pruning keeps it unless `prunable`."""
+        return await self._http.post(Snapshot, f"{self._path}/snapshots", {"prunable": prunable})
 
     def snapshots(self) -> AsyncIterator[Snapshot]:
         return self._http.pages(Snapshot, f"{self._path}/snapshots")
@@ -100,7 +100,7 @@ class AsyncContainer(AsyncResource):
                 self._http.warn(Notice(code="skill_not_forked", message=message))
         if loaded.library:
             skills.append({"type": "skill_library", "digest": loaded.library.digest})
-        snapshot = await self.snapshot()
+        snapshot = await self.snapshot(prunable=True)
         request = given(
             name=name or f"{self.info.name}-fork",
             snapshot=snapshot.digest,

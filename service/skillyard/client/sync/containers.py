@@ -78,9 +78,9 @@ class Container(Resource):
     def loaded_skills(self) -> Loaded:
         return self._http.get(Loaded, f"{self._path}/skills")
 
-    def snapshot(self) -> Snapshot:
-        """Capture /mnt/data and $HOME. A new container can start from the digest."""
-        return self._http.post(Snapshot, f"{self._path}/snapshots")
+    def snapshot(self, *, prunable: bool = False) -> Snapshot:
+        """Capture /mnt/data and $HOME. A container can start from the digest. Pruning keeps it unless `prunable`."""
+        return self._http.post(Snapshot, f"{self._path}/snapshots", {"prunable": prunable})
 
     def snapshots(self) -> Iterator[Snapshot]:
         return self._http.pages(Snapshot, f"{self._path}/snapshots")
@@ -101,7 +101,7 @@ class Container(Resource):
                 self._http.warn(Notice(code="skill_not_forked", message=message))
         if loaded.library:
             skills.append({"type": "skill_library", "digest": loaded.library.digest})
-        snapshot = self.snapshot()
+        snapshot = self.snapshot(prunable=True)
         request = given(
             name=name or f"{self.info.name}-fork",
             snapshot=snapshot.digest,

@@ -80,7 +80,7 @@ async def fork_container(container_id: FromPath[str], request: Request, services
     if snapshot_id := (await read_fields(request)).get("snapshot"):
         snapshot = next((each for each in await source.snapshots() if each.id == snapshot_id), None)
     else:
-        snapshot = await source.snapshot()
+        snapshot = await source.snapshot(prunable=True)
     if snapshot is None:
         raise NotFound("That snapshot has been pruned. Reload the page.", code="snapshot_not_found")
     name = f"Fork of {source.container.name}"[:_MAX_NAME_LENGTH]
