@@ -201,4 +201,4 @@ def test_sessions_are_searched_and_an_erase_says_what_goes_and_keeps_its_receipt
     tab.get_by_label("Choose a file").set_input_files(archive)
     expect(tab.locator(".notice.warning")).to_contain_text("without history")
     follow(tab, "Open the session")
-    expect(tab.locator(".timeline .artifacts li")).to_have_text([re.compile("left out"), re.compile("2 Bytes")])
+    expect(tab.locator(".timeline .artifacts li")).to_have_text([re.compile("left out"), re.compile("2 bytes")])

@@ -17,6 +17,7 @@ from skillyard.api.handlers import Permission, Request
 from skillyard.console.markdown import render_markdown
 from skillyard.console.messages import plain_message
 from skillyard.errors import SkillyardError
+from skillyard.sizes import format_size
 
 Page = Response[bytes]
 
@@ -104,7 +105,9 @@ def _templates() -> jinja2.Environment:
     )
     templates.globals["url"] = url
     templates.tests["figure"] = lambda text: re.fullmatch(r"-?[0-9][0-9.,]*", text) is not None
-    templates.filters.update(markdown=render_markdown, moment=_moment, count=_count, number="{:,}".format, json=_json)
+    templates.filters.update(
+        markdown=render_markdown, moment=_moment, count=_count, number="{:,}".format, size=format_size, json=_json
+    )
     return templates
 
 
