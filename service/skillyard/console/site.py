@@ -1,12 +1,14 @@
 """The console's routes, put together."""
 
 from pathlib import Path
+from typing import Any
 
 from litestar import Response, Router, get
+from litestar.exceptions import NotFoundException
 from litestar.params import FromPath
 from litestar.types import ControllerRouterHandler
 
-from skillyard.api.failures import no_such_route
+from skillyard.api.failures import no_such_route, render
 from skillyard.api.handlers import Request
 from skillyard.api.services import Services
 from skillyard.console import auth
@@ -26,13 +28,24 @@ async def root(request: Request) -> Page:
     return redirect(request, url("skills"))
 
 
+def not_found(request: Request, exception: NotFoundException) -> Response[Any]:
+    """For the whole application, since a router's own handlers never see a request that matches no route."""
+    if request.scope["path"].startswith("/console/"):
+        return failure(request, _no_such_page())
+    return render(request, exception)
+
+
+def _no_such_page() -> NotFound:
+    return NotFound("There is no such page.", code="unknown_route")
+
+
 def site(services: Services) -> Router:
     assets = {path.name: path.read_bytes() for path in Path(__file__).with_name("static").iterdir()}
 
     @get("/static/{name:str}")
     async def asset(name: FromPath[str], request: Request) -> Page:
         if name not in assets:
-            raise NotFound("There is no such page.", code="unknown_route")
+            raise _no_such_page()
         headers = {"etag": f'"{digest_of(assets[name])}"', "cache-control": "no-cache"}
         if request.headers.get("if-none-match") == headers["etag"]:
             return Response(b"", status_code=304, headers=headers)

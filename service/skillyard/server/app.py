@@ -32,7 +32,7 @@ from skillyard.api.routes import (
     webhooks,
 )
 from skillyard.api.warnings import Warnings
-from skillyard.console.site import root, site
+from skillyard.console.site import not_found, root, site
 from skillyard.errors import InvalidRequest
 from skillyard.mcp.route import mcp_route
 from skillyard.server.health import health_routes
@@ -86,7 +86,7 @@ def build_app(wiring: Wiring, settings: ServerSettings, requests: OpenRequests) 
     app = _App(
         routes,
         dependencies=dependencies,
-        exception_handlers={Exception: failures.render, 500: failures.render},
+        exception_handlers={Exception: failures.render, 404: not_found, 500: failures.render},
         request_max_body_size=settings.max_request_bytes,
         logging_config=None,
         openapi_config=None,  # Litestar's own pages load their assets from other hosts.
