@@ -41,6 +41,12 @@ def assert_shown_as_text(tab):
     assert tab.evaluate("window.broken") is None
 
 
+def assert_fits(tab):
+    """Neither the page, nor its tabs, nor a list scrolls sideways."""
+    wider = "parts => parts.filter(part => part.scrollWidth > part.clientWidth).map(part => part.className)"
+    assert tab.locator("html, .tabs, .card").evaluate_all(wider) == [], tab.url
+
+
 def test_upload_run_watch_download_export_erase_and_import(tab, api, model_server):
     tab.get_by_label("Choose a folder").set_input_files(examples.SKILLS / "sales-report")
     expect(tab.get_by_role("status")).to_have_text("Stored as version 1.")
@@ -121,6 +127,10 @@ def test_a_dropped_zip_becomes_a_version_to_compare_and_promote(tab, api):
         }""",
         archive,
     )
+    large = skill_zip(files={"zeros": bytes(26 << 20)})
+    tab.get_by_label("Choose files").set_input_files({"name": "a.zip", "mimeType": "application/zip", "buffer": large})
+    expect(tab.get_by_role("alert")).to_contain_text("the limit of 25 MiB a file")
+    tab.problems.pop()
     tab.locator(".drop").dispatch_event("drop", {"dataTransfer": dropped})
     expect(tab.locator(".notice.warning")).to_contain_text("flat map")
     follow(tab, "Compare")
@@ -184,7 +194,7 @@ def test_a_container_is_driven_by_keyboard_and_a_refusal_keeps_what_was_typed(ta
     expect(tab.get_by_role("link", name="a.svg")).to_be_visible()
 
 
-def test_no_page_is_wider_than_a_phone(tab, api, model_server):
+def test_no_page_is_wider_than_a_phone_and_a_wrong_address_leads_back(tab, api, model_server):
     story = tell_story(api, model_server)
     tab.set_viewport_size({"width": 360, "height": 700})
     skill, container, session = (
@@ -195,4 +205,10 @@ def test_no_page_is_wider_than_a_phone(tab, api, model_server):
     pages = ["skills", skill, f"{skill}/versions", f"{skill}/diff", "run", "containers", container, "sessions", session]
     for path in [*pages, f"{container}/tables", f"{container}/shell", f"{session}/steps/2", f"{session}/erase"]:
         assert tab.goto(f"/console/{path}").ok
-        assert tab.evaluate("document.documentElement.scrollWidth") <= 360, path
+        assert_fits(tab)
+
+    assert tab.goto(f"/console/{container}/nowhere").status == 404
+    assert "404" in tab.problems.pop()
+    follow(tab, "Back to the console")
+    follow(tab, "Containers")
+    expect(tab.locator(".rows li")).to_contain_text("Add up the sales.")

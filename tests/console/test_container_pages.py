@@ -6,10 +6,11 @@ from playwright.sync_api import expect
 
 from skillyard import Client
 from tests.console.test_browser import MARKUP, assert_shown_as_text, follow, press
+from tests.images.test_commands import wheel
 from tests.rigs.containers import Box, processes_named, until
 from tests.rigs.indexes import package_name
 from tests.rigs.packages import skill_zip
-from tests.rigs.service import eventually
+from tests.rigs.service import eventually, skillyard
 
 pytestmark = pytest.mark.services
 
@@ -131,7 +132,7 @@ def test_a_deleted_container_points_to_its_uploads_which_can_be_deleted_too(tab,
     box = Box.create(api, file_ids=[upload["id"]])
     tab.on("dialog", lambda dialog: dialog.accept())
     tab.goto(f"/console{box.path}/network")
-    press(tab, "Delete")
+    press(tab, "Delete container")
     tab.get_by_role("status").get_by_role("link", name="uploads").click()
     expect(tab.get_by_role("link", name="pay.csv")).to_be_visible()
     press(tab, "Delete")
@@ -144,7 +145,7 @@ def test_an_import_is_previewed_mended_by_its_options_and_replaces_a_table(tab, 
     content = b"day,n,zip,price\n03/04/2026,5,10115,$1\n05/06/2026,pending,20095,$2\n"
     tab.goto(f"/console{box.path}/tables")
     choose(tab, {"t.csv": content})
-    expect(tab.locator(".drop details.warning")).to_contain_text("date_order")
+    expect(tab.locator(".drop details.warning code", has_text="date_order")).to_be_visible()
     expect(tab.locator(".drop")).to_contain_text("The container already has t.")
     tab.get_by_text("More options").click()
     tab.get_by_label("date_order").select_option("dmy")
@@ -235,22 +236,29 @@ class TestOnAServerWhereContainersDoNotLast:
         follow(tab, "A run’s container")
         expect(tab.get_by_role("heading", name="This container has expired")).to_be_visible()
         tab.on("dialog", lambda dialog: dialog.accept())
+        expect(tab.get_by_role("button", name="Delete container")).to_be_visible()
+        tab.go_back()
         press(tab, "Delete")
         expect(tab.locator(".rows a")).to_have_text(["newer", "older"])
 
 
 class TestOnAServerWithNoModel:
     @pytest.fixture
-    def api(self, start_server):
-        return start_server().project()
+    def api(self, start_server, tmp_path):
+        wheel(tmp_path, "anvil", "1.0")
+        offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
+        skillyard("image", "add", "anvil", "--data-dir", tmp_path / "data", env=offline)
+        return start_server(data_dir=tmp_path / "data", images={"tools": "default"}).project()
 
-    def test_a_skill_is_run_by_hand(self, tab, api):
-        api.post("/skills", files={"files": skill_zip(files={"say.sh": "echo hello"})})
+    def test_a_skill_is_run_by_hand_on_a_chosen_image(self, tab, api):
+        api.post("/skills", files={"files": skill_zip(files={"say.sh": "anvil"})})
         tab.goto("/console/skills/demo")
         follow(tab, "Run with it")
         follow(tab, "Try it in a container")
         tab.get_by_label("Name", exact=True).fill("bench")
+        tab.get_by_label("Image").select_option("tools")
         press(tab, "Create")
         expect(tab.locator("aside")).to_contain_text("/skills/demo")
+        assert api.get(shown_box(tab, api).path)["image"] == "tools"
         open_tab(tab, "Shell")
-        expect(run(tab, "sh /skills/demo/say.sh").locator("pre").last).to_have_text("hello")
+        expect(run(tab, "sh /skills/demo/say.sh").locator("pre").last).to_have_text("anvil 1.0")

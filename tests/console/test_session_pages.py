@@ -5,8 +5,8 @@ from datetime import date, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.test_browser import PICTURE, download, follow, press
-from tests.rigs.model_server import Gate, call, say, shell, stall
+from tests.console.test_browser import PICTURE, assert_fits, download, follow, press
+from tests.rigs.model_server import HOSTED_SHELL, Gate, call, say, shell, stall
 from tests.rigs.packages import skill_zip
 from tests.rigs.story import acting, export, publish, respond
 
@@ -89,7 +89,9 @@ def test_a_run_with_a_labelled_version_survives_mistakes_and_an_expired_sign_in(
 def test_two_tabs_each_follow_their_own_branch(tab, api, model_server):
     slow = Gate()
     script = model_server.script("Hello.", stall(slow) + shell("cat a.txt"), "Quick.", "Slow.")
-    tab.goto(f"/console/sessions/{respond(api, script, 'Hi.')['session_id']}")
+    first = respond(api, script, "Hi.", tools=[HOSTED_SHELL, {"type": "function", "name": "look_up"}])
+    tab.goto(f"/console/sessions/{first['session_id']}")
+    expect(tab.locator("form .notice")).to_contain_text("goes on without them")
     other = tab.context.new_page()
     other.goto(tab.url)
 
@@ -112,6 +114,7 @@ def test_two_tabs_each_follow_their_own_branch(tab, api, model_server):
     expect(tab.get_by_label("Subagents")).to_be_checked()
     expect(answers(tab)).to_have_text(["Hello.", "Slow."])
     expect(tab.locator(".entry.result pre")).to_have_text("abc")
+    expect(tab.locator("form .notice")).to_have_count(0)
     assert "spawn_agent" in script.requests[1].tools
     expect(tab.get_by_label("Branches").get_by_role("link")).to_have_text(["Second tab.", "First tab."])
     follow(tab, "Second tab.")
@@ -171,7 +174,9 @@ def test_sessions_are_searched_and_an_erase_says_what_goes_and_keeps_its_receipt
     container = first["artifacts"][0]["container_id"]
     respond(api, script, "Borrow it.", {"type": "container_reference", "container_id": container})
     (archive := tmp_path / "a.tar").write_bytes(export(api, first["session_id"], history=False))
+    api.post("/conversations", {})
     follow(tab, "Sessions")
+    assert tab.locator(".rows .state", has_text="not started").bounding_box()["height"] < 30
     today = date.fromisoformat(tab.evaluate("new Date().toLocaleDateString('sv')"))
     tab.get_by_label("until").fill(str(today - timedelta(2)))
     press(tab, "Search")
@@ -202,3 +207,28 @@ def test_sessions_are_searched_and_an_erase_says_what_goes_and_keeps_its_receipt
     expect(tab.locator(".notice.warning")).to_contain_text("without history")
     follow(tab, "Open the session")
     expect(tab.locator(".timeline .artifacts li")).to_have_text([re.compile("left out"), re.compile("2 bytes")])
+
+
+class TestOnAServerWithSearchAndSites:
+    @pytest.fixture
+    def api(self, start_server, model_server, sites):
+        search_url = f"http://127.0.0.1:{sites.http_port}/"
+        return start_server(**model_server.settings, **sites.settings, search_url=search_url).project()
+
+    def test_a_session_goes_on_with_search_and_the_network(self, tab, api, model_server):
+        fetch = "python -c \"import urllib.request; urllib.request.urlopen('http://{}/rates')\"".format
+        script = model_server.script("Hello.", shell(fetch("api.test"), fetch("other.test")), "Fetched.")
+        tab.set_viewport_size({"width": 390, "height": 700})
+        tab.goto(f"/console/sessions/{respond(api, script, 'Hi.')['session_id']}")
+        tab.get_by_text("Files, network and tools").click()
+        tab.get_by_label("Web search").check()
+        tab.get_by_label("Domains").fill("api.test")
+        send(tab, "Get the rates.")
+        expect(answers(tab)).to_have_text(["Hello.", "Fetched."])
+        expect(tab.get_by_label("Web search")).to_be_checked()
+        assert ["web_search" in request.tools for request in script.requests] == [False, True, True]
+
+        tab.locator("aside a[href*='/containers/']").click()
+        follow(tab, "Network")
+        expect(tab.locator(".rows .state")).to_have_text(["refused", "allowed"])
+        assert_fits(tab)

@@ -52,6 +52,10 @@ def test_a_version_is_labelled_run_unlabelled_and_deleted(tab, api, model_server
     expect(tab.locator(".bars small")).to_have_text(counts)
     assert [bar.bounding_box()["width"] > 100 for bar in tab.locator(".bars .part").all()] == [True, False] * 2
 
+    follow(tab, "Its sessions")
+    expect(tab.locator(".notice")).to_contain_text("used the skill demo.")
+    tab.go_back()
+
     follow(tab, "Versions")
     press(tab, "Remove")
     expect(tab.get_by_role("button", name="Remove")).to_have_count(0)

@@ -1,5 +1,8 @@
 """View models for the session pages, computed from a log."""
 
+from collections.abc import Iterable
+from typing import Self
+
 from msgspec import Struct, field
 
 from skillyard.console.previews import IMAGE_TYPES, extension_of
@@ -7,7 +10,7 @@ from skillyard.console.rendering import url
 from skillyard.portability.record import Record
 from skillyard.portability.timeline import Entry, timeline
 from skillyard.runs.wire.response import request_of
-from skillyard.runs.wire.tool_options import WebSearchTool
+from skillyard.runs.wire.tool_options import ShellTool, WebSearchTool
 from skillyard.sessions import events
 from skillyard.sessions.context import transcribe
 from skillyard.sessions.events import Fact, branch
@@ -19,9 +22,12 @@ WINDOW = 250
 
 
 class RunOptions(Struct, kw_only=True):
+    """`other_tools` is whether the run had tools that the console's form does not offer."""
+
     domains: list[str] = []
     web_search: bool = False
     subagents: bool = False
+    other_tools: bool = False
 
 
 class Totals(Struct, kw_only=True):
@@ -39,6 +45,10 @@ class FileLinks(Struct):
     """Where an answer's links lead: to each file as its response left it. `digests` is by path below /mnt/data."""
 
     digests: dict[str, str] = {}
+
+    @classmethod
+    def to(cls, files: Iterable[Artifact]) -> Self:
+        return cls({_name(file.path): file.digest for file in files})
 
     def link(self, target: str, *further: str) -> str | None:
         name = _name(target.removeprefix("sandbox:"))
@@ -92,6 +102,7 @@ def _options(started: events.ResponseStarted) -> RunOptions:
     return RunOptions(
         web_search=any(isinstance(tool, WebSearchTool) for tool in request.tools),
         subagents=bool(request.multi_agent and request.multi_agent.enabled),
+        other_tools=any(not isinstance(tool, ShellTool | WebSearchTool) for tool in request.tools),
     )
 
 

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 import jinja2
 from litestar import Response
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from skillyard.api.failures import explain
 from skillyard.api.handlers import Permission, Request
@@ -105,9 +105,8 @@ def _templates() -> jinja2.Environment:
     )
     templates.globals["url"] = url
     templates.tests["figure"] = lambda text: re.fullmatch(r"-?[0-9][0-9.,]*", text) is not None
-    templates.filters.update(
-        markdown=render_markdown, moment=_moment, count=_count, number="{:,}".format, size=format_size, json=_json
-    )
+    templates.filters.update(number="{:,}".format, count=_count, size=format_size, moment=_moment)
+    templates.filters.update(markdown=render_markdown, json=_json, code_names=_code_names)
     return templates
 
 
@@ -122,6 +121,11 @@ def _moment(when: float | str) -> Markup:
     """In UTC; the console's script puts it in the reader's time zone."""
     moment = datetime.fromisoformat(when) if isinstance(when, str) else datetime.fromtimestamp(when, UTC)
     return Markup('<time datetime="{}">{}</time>').format(moment.isoformat(), f"{moment:%Y-%m-%d %H:%M} UTC")
+
+
+def _code_names(message: str) -> Markup:
+    """The API's messages put backticks around the name of an option."""
+    return Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", str(escape(message))))
 
 
 def _count(number: int, noun: str) -> str:

@@ -13,6 +13,7 @@ from skillyard.api.handlers import Permission, Request, Wired
 from skillyard.api.services import Services
 from skillyard.console.forms import read_fields
 from skillyard.console.rendering import Page, page
+from skillyard.console.titles import session_titles
 from skillyard.errors import NotFound
 from skillyard.paging import PageRequest
 from skillyard.portability.erasure import Copy
@@ -83,10 +84,8 @@ async def _names(
                 names[copy.id] = (await services.files.get(project, copy.id)).filename
             elif copy.kind == "container":
                 names[copy.id] = (await services.workspaces.get(project, copy.id)).name
-    for id in {*sessions, *(id for copy in copies if copy.kind != "blob" for id in copy.held_by)}:
-        with suppress(NotFound):
-            names[id] = (await services.sessions.heading(project, id)).title or id
-    return names
+    holders = [id for copy in copies if copy.kind != "blob" for id in copy.held_by]
+    return names | await session_titles(services, project, [*sessions, *holders])
 
 
 routes = [erase_page, erase_session, receipt_page]

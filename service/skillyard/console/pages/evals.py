@@ -9,6 +9,7 @@ from litestar.params import FromPath, FromQuery, PathParameter
 
 from skillyard.api.handlers import Permission, Request, Wired
 from skillyard.console.forms import read_fields, required
+from skillyard.console.reading import FileLinks
 from skillyard.console.rendering import Page, page, redirect, url
 from skillyard.errors import InvalidRequest, NotFound, SkillyardError
 from skillyard.evals.judge import answer_of
@@ -66,7 +67,8 @@ async def case_page(
     for response_id in filter(None, (trial.response_id for trial in (*case.candidate, *case.baseline))):
         with suppress(NotFound):
             response = await services.runs.stored.get(project, response_id)
-            runs[response_id] = {"answer": answer_of(response), "artifacts": response.artifacts}
+            links = FileLinks.to(response.artifacts)
+            runs[response_id] = {"answer": answer_of(response), "artifacts": response.artifacts, "links": links}
     return await page(request, "evals/case.html", evaluation=evaluation, case=case, runs=runs)
 
 

@@ -18,6 +18,7 @@ from skillyard.console.deleted import deleted_containers, deleted_skills
 from skillyard.console.pages import erasing
 from skillyard.console.pages.runs import recent_uploads
 from skillyard.console.rendering import Page, page, redirect, url
+from skillyard.console.titles import skill_name
 from skillyard.errors import InvalidRequest
 from skillyard.paging import PageRequest
 from skillyard.portability.formats.plain import Format
@@ -62,7 +63,8 @@ async def sessions_page(
     headings = await services.sessions.headings(project, found.data)
     days = {"since": since, "until": until, "offset": offset or None}
     context = {"found": found, "headings": headings, "wanted": wanted, "days": days, "after": after}
-    return await page(request, "sessions/list.html", statuses=_STATUSES, **context)
+    narrowed = await skill_name(services, project, skill) if skill else artifact
+    return await page(request, "sessions/list.html", statuses=_STATUSES, narrowed=narrowed, **context)
 
 
 def _midnight(day: str, offset: int) -> int:

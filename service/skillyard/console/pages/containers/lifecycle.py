@@ -11,6 +11,7 @@ from skillyard.console.forms import convert, lines_of, read_fields, required
 from skillyard.console.pages.containers.frame import CONTAINER
 from skillyard.console.pages.containers.skills import chosen_skills, offered_skills
 from skillyard.console.rendering import Page, page, redirect, url
+from skillyard.console.titles import session_titles
 from skillyard.errors import NotFound
 from skillyard.paging import Page as Listing
 from skillyard.paging import PageRequest
@@ -27,7 +28,8 @@ async def containers_page(
 ) -> Page:
     wanted = PageRequest(after=after, limit=30)
     found = Listing.of(await services.workspaces.select(request.auth.project, wanted), wanted)
-    return await page(request, "containers/list.html", found=found, after=after, deleted=deleted)
+    tasks = await session_titles(services, request.auth.project, filter(None, (one.session_id for one in found.data)))
+    return await page(request, "containers/list.html", found=found, tasks=tasks, after=after, deleted=deleted)
 
 
 @get("/containers/new", needs=Permission.RUN)
