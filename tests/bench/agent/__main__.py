@@ -1,6 +1,7 @@
 import argparse
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, closing, suppress
@@ -37,6 +38,12 @@ def upstream(given, folder, stack):
     return {"SKILLYARD_MODEL_BASE_URL": url, "SKILLYARD_MODEL": llama.LARGER, "SKILLYARD_MODEL_VISION": "false"}
 
 
+def unknown_to(python):
+    """Release 0.1 builds nothing and shows no images, so it refuses the variables that turn those off."""
+    version = subprocess.check_output([python, "-m", "skillyard", "--version"], text=True).split()[-1]
+    return ("SKILLYARD_DEPENDENCIES", "SKILLYARD_MODEL_VISION") if version.startswith("0.1.") else ()
+
+
 def table(solved):
     """`solved` says, by name, how each attempted task went."""
 
@@ -56,7 +63,7 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:  # What has been measured by then is still printed.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="skillyard-bench-")))
-        server = Server(folder, upstream(given, folder, stack), python=given.python)
+        server = Server(folder, upstream(given, folder, stack), given.python, unknown_to(given.python))
         api = stack.enter_context(closing(server.start())).api
         publish_skills(api)
         for task in map(TASKS.get, given.tasks or TASKS):
