@@ -1,6 +1,6 @@
 apiVersion: v2
 name: skillyard
 description: Gives any language model a computer and a library of skills
-version: 0.1.2
-appVersion: "0.1.2"
+version: 0.2.0
+appVersion: "0.2.0"
 kubeVersion: ">=1.30.0-0"
