@@ -1,10 +1,19 @@
 """What each release stored opens whole."""
 
 import json
+import shutil
+import sqlite3
 import tarfile
+from contextlib import closing
 
 import pytest
+import sqlalchemy as sa
+from click.testing import CliRunner
 
+from skillyard.cli.main import skillyard as command_line
+from skillyard.storage import leases
+from skillyard.storage.reading import read_storage
+from skillyard.storage.settings import StorageSettings
 from tests.compatibility.release import RELEASED, answer
 from tests.rigs.containers import Box
 from tests.rigs.model_server import shell
@@ -36,10 +45,54 @@ def assert_goes_on(api, model_server, last_response_id):
     assert "42\nstamped again\nat home" in script.requests[-1].results[-1]
 
 
+def dump(data_dir):
+    with closing(sqlite3.connect(data_dir / "catalog.db")) as db:
+        return [line for line in db.iterdump() if not line.startswith('INSERT INTO "leases"')]
+
+
 @pytest.mark.slow
-def test_a_data_folder_opens_whole(frozen, start_server, model_server):
+def test_commands_that_only_read_do_not_upgrade_the_catalog(frozen, tmp_path):
+    data, backup = frozen / "data", tmp_path / "backup"
+    before = (data / "catalog.db").read_bytes()
+    for words, shown in [
+        (["check"], "no damage"),
+        (["gc", "--dry-run"], "Would delete"),
+        (["keys", "list"], "key_"),
+        (["usage", "--all-projects"], "stores"),
+        (["storage", "backup", str(backup)], "no damage"),
+    ]:
+        done = CliRunner().invoke(command_line, [*words, "--data-dir", str(data)], catch_exceptions=False)
+        assert done.exit_code == 0 and shown in done.output, done.output
+    assert (data / "catalog.db").read_bytes() == before
+    assert dump(backup) == dump(data)
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+async def test_an_earlier_server_cannot_collect_while_a_copy_of_its_catalog_is_read(frozen):
+    server = sa.create_engine(f"sqlite:///{frozen / 'data/catalog.db'}", isolation_level="AUTOCOMMIT")
+    with server.connect() as db:
+        lease = f"collect:{db.scalar(sa.text('SELECT project FROM blobs'))}"
+        async with read_storage(StorageSettings(data_dir=frozen / "data")):
+            assert leases.is_held(db, lease)
+        assert not leases.is_held(db, lease)
+    server.dispose()
+
+
+@pytest.mark.services
+def test_an_outdated_catalog_in_postgresql_is_refused_with_the_way_to_upgrade(postgres, tmp_path):
+    import psycopg
+
+    with psycopg.connect(url := postgres.database()) as db:
+        db.execute("CREATE TABLE alembic_version AS SELECT '0008' AS version_num")
+    done = CliRunner().invoke(command_line, ["check", "--data-dir", str(tmp_path)], env={"SKILLYARD_DATABASE_URL": url})
+    assert done.exit_code != 0 and "skillyard storage init" in done.output
+
+
+@pytest.mark.slow
+def test_a_data_folder_opens_whole(frozen, start_server, model_server, tmp_path):
     facts = json.loads((frozen / "facts.json").read_text())
-    server = start_server(data_dir=frozen / "data", **model_server.settings)
+    server = start_server(data_dir=shutil.copytree(frozen / "data", tmp_path / "data"), **model_server.settings)
     server.admin("check")
     api = Api(server, facts["key"])
     assert [path for path, old in facts["answers"].items() if not holds(answer(api, path), old)] == []

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import click
 
@@ -49,21 +49,32 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     return configured
 
 
-def on_storage(configuration: "Configuration", work: Callable[["Storage"], Awaitable[T]], *, create: bool = False) -> T:
-    """Open the installation, which a server may be using, and run `work` on it."""
+def on_storage(
+    configuration: "Configuration",
+    work: Callable[["Storage"], Awaitable[T]],
+    mode: Literal["read", "write", "create"] = "read",
+) -> T:
+    """Open the installation, which a server may be using, and run `work` on it.
+
+    `write` first upgrades an earlier release's catalog, and `create` also makes the installation if there is none.
+    """
     with lasting_imports():
         import asyncio
 
         from sqlalchemy.exc import DatabaseError
 
+        from skillyard.storage.reading import read_storage
         from skillyard.storage.settings import StorageSettings
         from skillyard.storage.storage import open_storage
 
     settings = configuration[StorageSettings]
-    if not (create or settings.database_url or (settings.data_dir / "catalog.db").exists()):
+    if not (mode == "create" or settings.database_url or (settings.data_dir / "catalog.db").exists()):
         raise Failure(f"{settings.data_dir} is not a Skillyard data folder. Name one with --data-dir.", status=404)
 
     async def main() -> T:
+        if mode == "read":
+            async with read_storage(settings) as storage:
+                return await work(storage)
         with open_storage(settings) as storage:
             return await work(storage)
 

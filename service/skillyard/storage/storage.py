@@ -31,6 +31,8 @@ class Storage:
         self.data_dir = data_dir
         self.scratch = scratch
         """For temporary files. It belongs to this process, and is removed after it, even after a crash."""
+        self.outdated_catalog: Path | None = None
+        """If `catalog` is an upgraded copy, a SQLite file with the same moment as the earlier release wrote it."""
         self._gc_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._next_pass: dict[str, asyncio.Task[list[Blob]]] = {}
         self._damaged: set[str] = set()
@@ -82,14 +84,21 @@ class Storage:
                 self._damaged.add(project)
 
 
+def catalog_url(settings: StorageSettings) -> str:
+    return settings.database_url or f"sqlite:///{settings.data_dir.expanduser().resolve() / 'catalog.db'}"
+
+
 @contextmanager
-def open_storage(settings: StorageSettings) -> Iterator[Storage]:
-    """Open an installation, making it or migrating it first where that is needed."""
+def open_storage(settings: StorageSettings, *, catalog_file: Path | None = None) -> Iterator[Storage]:
+    """Open an installation, making it or migrating it first where that is needed.
+
+    A `catalog_file` is used in place of the installation's own catalog.
+    """
     data_dir = settings.data_dir.expanduser().resolve()
     with disk_errors():
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     with scratch_folder(data_dir / "scratch") as scratch:
-        catalog = Catalog(settings.database_url or f"sqlite:///{data_dir / 'catalog.db'}")
+        catalog = Catalog(f"sqlite:///{catalog_file}" if catalog_file else catalog_url(settings))
         try:
             migrate(catalog)
             with suppress(Unavailable):  # A full disk must not stop the start, and pins expire anyway.

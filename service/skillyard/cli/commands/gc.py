@@ -34,7 +34,7 @@ def command(configuration: "Configuration", dry_run: bool, reindex: bool, as_jso
             freed += max(0, before - await storage.blobs.stored_bytes(project))
         return removed, freed
 
-    removed, freed = on_storage(configuration, collect)
+    removed, freed = on_storage(configuration, collect, "read" if dry_run else "write")
     total = sum(blob.size for blob in removed)
     summary = f"{len(removed):,} blobs with {size(total)} of content"
     if as_json:

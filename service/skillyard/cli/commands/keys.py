@@ -51,7 +51,7 @@ def create(
     async def work(storage: "Storage") -> "tuple[Key, str]":
         return await Keys(storage.catalog).create(project, scopes + more_scopes, name, store_default=store_default)
 
-    key, secret = on_storage(configuration, work, create=True)
+    key, secret = on_storage(configuration, work, "create")
     if as_json:
         print_json(asdict(key) | {"secret": secret})
     else:
@@ -97,7 +97,7 @@ def revoke(configuration: "Configuration", key_id: str, as_json: bool) -> None:
             raise Failure(f"{len(ids)} keys are named {key_id!r}. Give an id: {', '.join(ids[:5])}.")
         return await keys.revoke(None, ids[0] if ids else key_id)
 
-    key = on_storage(configuration, work)
+    key = on_storage(configuration, work, "write")
     if as_json:
         print_json(key)
     else:

@@ -35,7 +35,7 @@ def init(configuration: "Configuration", as_json: bool) -> None:
 
     settings = configuration[StorageSettings]
     bucket = _prepare_bucket(settings.blob_url) if settings.blob_url else None
-    on_storage(configuration, lambda storage: asyncio.to_thread(storage.blobs.store.ping), create=True)
+    on_storage(configuration, lambda storage: asyncio.to_thread(storage.blobs.store.ping), "create")
     catalog = "postgresql" if settings.database_url else "sqlite"
     if as_json:
         print_json({"catalog": catalog, "bucket": bucket})
@@ -61,11 +61,13 @@ def _prepare_bucket(url: str) -> "BucketStatus":
 def backup(configuration: "Configuration", folder: Path, as_json: bool) -> None:
     """Copy the installation, as it is at one moment, into the new FOLDER, and verify the copy.
 
-    The server may be running. FOLDER is a data folder: serve it, or load it with `storage migrate`.
+    The server may be running. FOLDER is a data folder: serve it, or load it with `storage migrate`. An earlier
+    release's installation is copied as it is, so that release can serve the copy.
     """
     from skillyard.projects.cipher import KEY_FILE
     from skillyard.storage import transfer
     from skillyard.storage.folder import write_private
+    from skillyard.storage.reading import copy_sqlite_catalog
     from skillyard.storage.settings import StorageSettings
     from skillyard.storage.storage import open_storage
 
@@ -82,7 +84,10 @@ def backup(configuration: "Configuration", folder: Path, as_json: bool) -> None:
             for name in (KEY_FILE, "api-key"):
                 if (source.data_dir / name).exists():
                     write_private(temporary / name, (source.data_dir / name).read_bytes())
-            return rows, blobs, await verify(target)
+            report = await verify(target)
+        if source.outdated_catalog:
+            copy_sqlite_catalog(source.outdated_catalog, temporary / "catalog.db")
+        return rows, blobs, report
 
     try:
         rows, blobs, report = on_storage(configuration, copy)
@@ -109,6 +114,7 @@ def migrate(configuration: "Configuration", as_json: bool) -> None:
 
     from skillyard.projects.cipher import KEY_FILE
     from skillyard.storage import transfer
+    from skillyard.storage.reading import read_storage
     from skillyard.storage.settings import StorageSettings
     from skillyard.storage.storage import open_storage
 
@@ -119,12 +125,13 @@ def migrate(configuration: "Configuration", as_json: bool) -> None:
         raise Failure(f"{settings.data_dir} is not a Skillyard data folder. Name one with --data-dir.", status=404)
 
     async def move() -> tuple[int, int, "Report"]:
-        with open_storage(StorageSettings(data_dir=settings.data_dir)) as source, open_storage(settings) as target:
-            if settings.database_url:
-                await transfer.require_empty_target(source, target)
-            blobs = await _copy_blobs(source, target, listed_in=source) if settings.blob_url else 0
-            rows = await transfer.copy_catalog(source, target) if settings.database_url else 0
-            return rows, blobs, await verify(target)
+        async with read_storage(StorageSettings(data_dir=settings.data_dir)) as source:
+            with open_storage(settings) as target:
+                if settings.database_url:
+                    await transfer.require_empty_target(source, target)
+                blobs = await _copy_blobs(source, target, listed_in=source) if settings.blob_url else 0
+                rows = await transfer.copy_catalog(source, target) if settings.database_url else 0
+                return rows, blobs, await verify(target)
 
     try:
         with FileLock(settings.data_dir / "server.lock", blocking=False):

@@ -12,7 +12,7 @@ _HERE = Path(__file__).parent
 
 def migrate(catalog: Catalog) -> None:
     """Bring the catalog up to date in one transaction. Replicas that start together wait for a lock."""
-    known = sorted(path.name[:4] for path in (_HERE / "versions").glob("[0-9]*.py"))
+    known = _known_revisions()
     current = catalog.transact(_revision, writes=False)
     if current is not None and current not in known:
         raise Unavailable(
@@ -23,6 +23,15 @@ def migrate(catalog: Catalog) -> None:
         catalog.transact(_refuse_to_hide_old_catalog, writes=False)
     if current != known[-1]:
         catalog.transact(_upgrade, writes=True)
+
+
+def is_outdated(catalog: Catalog) -> bool:
+    """Whether an earlier release wrote it. An empty catalog is not outdated."""
+    return catalog.transact(_revision, writes=False) in _known_revisions()[:-1]
+
+
+def _known_revisions() -> list[str]:
+    return sorted(path.name[:4] for path in (_HERE / "versions").glob("[0-9]*.py"))
 
 
 def _revision(db: sa.Connection) -> str | None:
