@@ -159,6 +159,7 @@ def test_files_are_previewed_by_kind_and_never_served_as_pages(visit, api):
         "a.xlsx": (saved.getvalue(), '<td>&lt;b&gt;</td><td class="figure">0.3</td><td class="figure">7</td>'),
         "bad.xlsx": (b"PK\3\4 cut short", "damaged, encrypted or too large"),
         "a.csv": ("Title\nort;preis\nKöln;1,5\nBonn;2\n".encode("cp1252"), '<td>Köln</td><td class="figure">1,5</td>'),
+        "b.csv": ("ort;preis\nKöln;1,5\nBonn;2\n".encode("cp1252"), "<li>/mnt/data/b.csv is not UTF-8"),
         "b.xls": (b"sep=^\nk^v\nx^1\n", '<td>x</td><td class="figure">1</td>'),
         "long.txt": ("€".encode() * 100_000, "€</pre>"),
         "wide.txt": ("rm \u202egnp.exe\x1b".encode("utf-16"), r"rm \u202egnp.exe\x1b"),

@@ -61,6 +61,7 @@ def test_a_local_folder_is_evaluated_and_reported_in_every_format(api, model_ser
     assert api.get("/skills/adder")["latest_version"] == "1"
     typo = api.cli("skills", "eval", "./addre", cwd=tmp_path, check=False)
     assert typo.returncode == 3 and "The folder './addre' does not exist" in typo.stderr
+    assert "no version" in api.cli("skills", "eval", "adder@7", cwd=tmp_path, check=False).stderr
 
     (suite,) = ElementTree.parse(tmp_path / "report.xml").getroot()
     assert [suite.get(name) for name in ("tests", "failures", "errors")] == ["2", "1", "0"]

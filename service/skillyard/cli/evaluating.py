@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -58,7 +59,7 @@ gate_options = _options(
 
 
 @click.command("eval")
-@click.argument("target", metavar="SKILL|DIR")
+@click.argument("target", metavar="SKILL[@VERSION]|DIR")
 @click.option("--version", help='The version to evaluate. Default: "latest". With it, the argument is never a folder.')
 @click.option("--baseline", help='A version, or "none" for no skill. Default: the default version, if that is another.')
 @_run_options
@@ -73,6 +74,10 @@ def eval_command(
     trials could be graded. Ctrl-C cancels the evaluation.
     """
     local = version is None and Path(target).exists()
+    if not local and (named := re.fullmatch(r"([^@/]+)@([^/]+)", target)):
+        if version is not None:
+            raise click.UsageError("Give either SKILL@VERSION or --version.")
+        target, version = named.groups()
     try:
         evaluation = _evaluate(client, Path(target) if local else target, version or "latest", **options)
     except NotFound as error:
