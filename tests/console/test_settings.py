@@ -43,6 +43,7 @@ def take_secret(tab):
 
 def test_usage_is_shown_with_a_chart_and_the_budget(tab, api, model_server, expect):
     expect(tab.get_by_text("No usage in the last 30 days")).to_be_visible()
+    expect(tab.get_by_text("The project stores 0 bytes. It has no limit.")).to_be_visible()
     used = respond(api, model_server.script(shell("true"), "Done.", name="<b>model</b>")).usage
     tab.get_by_role("link", name="7 days").click()
 

@@ -9,6 +9,7 @@ import pytest
 
 from skillyard import Client
 from skillyard.client.errors import RateLimited
+from skillyard.sizes import format_size
 from tests.rigs.containers import Box
 from tests.rigs.evaluations import SUM, agent, evaluate, judge, publish_adder
 from tests.rigs.model_server import Gate, call, fail, say, shell, stall
@@ -52,7 +53,7 @@ def held_after_a_command(model_server, gate):
 
 
 def test_usage_is_the_sum_of_the_responses_however_they_end_and_outlasts_an_erase(api, model_server):
-    assert api.get("/usage") == {"object": "list", "data": [], "budget": None}
+    assert api.get("/usage") == {"object": "list", "data": [], "budget": None, "storage": {"used": 0, "limit": None}}
     key = api.post("/keys", {"name": "App", "scopes": ["run"]})
     app, gate = Api(api.server, key["secret"]), Gate()
     unstored = respond(app, model_server.script(shell("true", "false"), "Done."))
@@ -129,12 +130,17 @@ def test_a_bad_query_is_refused_by_name(api, query, param):
 @pytest.mark.slow
 def test_the_client_and_the_command_give_the_same_figures(api, model_server):
     response = respond(api, model_server.script("Done."), tools=[])
+    api.post("/files", files={"file": ("a.txt", b"stored")}, data={"purpose": "user_data"})
     report = api.get("/usage", group_by="model")
     with Client(api.url, api.key) as client:
-        assert client.usage.get(group_by=["model"], since=date(2020, 1, 1)).to_dict() == report
-    assert api.cli("usage", "--by", "model").stdout.splitlines()[1].split()[:2] == [response.model, "1"]
+        record = client.usage.get(group_by=["model"], since=date(2020, 1, 1))
+    assert record.to_dict() == report and record.storage.used == report["storage"]["used"] > 0
+    printed = api.cli("usage", "--by", "model")
+    assert printed.stdout.splitlines()[1].split()[:2] == [response.model, "1"]
+    assert f"stores {format_size(record.storage.used)}, and has no limit" in printed.stderr
     everyone = json.loads(api.server.admin("usage", "--all-projects", "--by", "model", "--json").stdout)
     assert {"project": api.project} | report["data"][0] in everyone["data"]
+    assert everyone["storage_by_project"][api.project] == report["storage"]
 
 
 @pytest.fixture(scope="module")

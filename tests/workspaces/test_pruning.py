@@ -36,6 +36,7 @@ def test_pruning_keeps_the_newest_captures_explicit_snapshots_forks_and_skills(a
     assert prune(box, keep=100)["pruned_captures"] == 0
     pruned = prune(box, keep=2)
     assert pruned["kept_captures"] == 2 and pruned["freed_bytes"] > 0
+    assert f"held by {fork.id}, this container's snapshots," in pruned["warnings"][0]["message"]
     assert [is_stored(api, version) for version in versions] == [False, True, True, True, True]
     assert (prune(box)["pruned_captures"], prune(box)["pruned_captures"]) == (1, 0)
     assert [is_stored(api, version) for version in versions] == [False, True, True, False, True]
@@ -76,7 +77,7 @@ def test_a_stored_session_keeps_its_files_even_while_it_runs_and_an_unstored_one
     here = {"type": "container_reference", "container_id": box.id}
     unstored = respond(api, acting(model_server, shell("echo unstored > notes.txt"), "Done."), "Go.", here, store=False)
     write(box, "between")
-    prune(box)
+    assert prune(box)["warnings"] == []
     assert not is_stored(api, unstored) and api.get(f"{box.path}/snapshots")["data"] == []
 
     gate = Gate()
@@ -86,7 +87,9 @@ def test_a_stored_session_keeps_its_files_even_while_it_runs_and_an_unstored_one
         assert gate.reached.wait(60)
         during = prune(box)
         gate.open()
-    assert during["pruned_captures"] == 0 and prune(box)["pruned_captures"] >= 2
+    after = prune(box)
+    assert during["pruned_captures"] == 0 and after["pruned_captures"] >= 2
+    assert f"still held by {running.result()['session_id']}" in after["warnings"][0]["message"]
     assert b"one\n" in export(api, running.result()["session_id"])
 
 
@@ -102,7 +105,13 @@ def test_pruning_unlocks_a_project_over_its_quota_and_a_setting_does_it_by_age(s
         pass
     assert refusal(reply) == (429, "insufficient_quota") and "/prune" in reply.text
     assert prune(box)["freed_bytes"] >= 900_000
-    eventually(lambda: server.api.http.post(f"{box.path}/exec", json={"commands": ["rm a"]}).is_success)
+    box.run("rm a; mkdir out; head -c 1200000 /dev/urandom > out/big")
+
+    eventually(lambda: (stored := server.api.get("/usage")["storage"])["used"] > stored["limit"] == 1_000_000)
+    assert "containers delete-files" in server.api.http.post(f"{box.path}/exec", json={"commands": ["true"]}).text
+    assert "1.2 MB  /mnt/data/out/big" in server.api.cli("containers", "list-files", box.id).stdout
+    assert server.api.cli("containers", "delete-files", box.id, "-r", "out").stdout == "Deleted /mnt/data/out/big\n"
+    assert prune(box)["freed_bytes"] >= 1_200_000
 
     old, new = write(box, "old"), write(box, "new")
     server.restart(container_history_seconds=1)

@@ -17,6 +17,7 @@ from skillyard.projects.admission import Admission
 from skillyard.projects.budget import Budgets
 from skillyard.projects.cipher import Cipher
 from skillyard.projects.keys import Keys
+from skillyard.projects.quotas import Quotas
 from skillyard.projects.retries import Attempts, ResultCache
 from skillyard.projects.secrets import Secrets
 from skillyard.projects.usage import UsageReports
@@ -38,6 +39,7 @@ class Services:
     keys: Keys
     usage: UsageReports
     budgets: Budgets
+    quotas: Quotas
     attempts: Attempts
     replies: ResultCache[list[Message]]
     cipher: Cipher

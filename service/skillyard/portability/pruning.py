@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from skillyard.errors import InvalidRequest, NotFound
+from skillyard.projects.quotas import Quotas
 from skillyard.runs.store.schema import leases
 from skillyard.storage.storage import Storage
 from skillyard.workspaces import history
@@ -19,10 +20,11 @@ _RUNNING = sa.select(leases.c.id).where(leases.c.finished_at.is_(None))
 
 
 class Pruner:
-    def __init__(self, storage: Storage, workspaces: Workspaces) -> None:
+    def __init__(self, storage: Storage, workspaces: Workspaces, quotas: Quotas) -> None:
         self._catalog = storage.catalog
         self._blobs = storage.blobs
         self._workspaces = workspaces
+        self._quotas = quotas
 
     async def prune(self, project: str, container_id: str, keep: int) -> Pruned:
         """A sleeping container is not woken."""
@@ -30,6 +32,7 @@ class Pruner:
         # Not the sizes of the blobs that go: they may be compressed, and share most of their chunks with others.
         before = await self._blobs.stored_bytes(project)
         await self._workspaces.purge(project)
+        self._quotas.recount(project)
         return replace(pruned, freed_bytes=max(0, before - await self._blobs.stored_bytes(project)))
 
     async def expire(self, seconds: float) -> None:

@@ -3,6 +3,9 @@
 import asyncio
 import time
 from collections import defaultdict
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from skillyard.errors import RateLimited
 from skillyard.projects.settings import ProjectSettings
@@ -12,6 +15,11 @@ from skillyard.storage.blobs import Blobs
 # Measuring adds up every loose blob. The result is cached for this multiple of its duration, within the bounds.
 _CACHE_FACTOR = 20
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1, 30
+
+
+class StoredBytes(Struct, frozen=True, kw_only=True):
+    used: Annotated[int, Meta(description="Bytes as they are stored. The figure can be up to 30 seconds old.")]
+    limit: Annotated[int | None, Meta(description="Null if the server sets none.")]
 
 
 class Quotas:
@@ -49,11 +57,22 @@ class Quotas:
         if (used := await self._used(project, limit)) >= limit:
             raise RateLimited(
                 f"Project {project} stores {format_size(used)}, and its limit is {format_size(limit)}. "
-                "Prune its containers' history (POST /containers/{id}/prune, which works over the limit), or delete "
-                "what it no longer needs.",
+                "To make room, delete a container's files (`skillyard containers delete-files`, or DELETE "
+                "/containers/{id}/files/{file_id}), and then prune its history, which still holds them (`skillyard "
+                "containers prune`, or POST /containers/{id}/prune). Or delete whole containers, sessions, uploads or "
+                "skills. All of these work over the limit.",
                 code="insufficient_quota",
                 retry=False,
             )
+
+    async def stored(self, project: str) -> StoredBytes:
+        """The figure that `check_storage` goes by."""
+        limit = self._settings.project_max_bytes
+        return StoredBytes(used=await self._used(project, limit), limit=limit or None)
+
+    def recount(self, project: str) -> None:
+        """Measure again at the next request, since space has been freed."""
+        self._usage.pop(project, None)
 
     async def _used(self, project: str, limit: int) -> int:
         """While one request is measuring, others wait for its result only if the last one was over the limit."""

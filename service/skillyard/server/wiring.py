@@ -150,6 +150,7 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
         keys=keys,
         usage=usage,
         budgets=budgets,
+        quotas=quotas,
         attempts=Attempts(storage.catalog),
         replies=ResultCache(Erasures(storage.catalog), max_bytes=32 << 20, seconds=KEY_SECONDS),
         cipher=cipher,
@@ -171,7 +172,7 @@ async def wire(settings: Configuration, stack: AsyncExitStack, port: int) -> Wir
         imports=Imports(storage, sessions, workspaces, settings[ArchiveSettings]),
         eraser=eraser,
         evaluations=evaluations,
-        pruner=Pruner(storage, workspaces),
+        pruner=Pruner(storage, workspaces, quotas),
     )
     probes: dict[str, Action] = {
         "catalog": lambda: storage.catalog.row(sa.select(1)),

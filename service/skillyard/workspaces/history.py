@@ -9,8 +9,10 @@ import sqlalchemy as sa
 from msgspec import Meta, Struct
 
 from skillyard.journal import logs
+from skillyard.notices import Notice
 from skillyard.projects import erasures
-from skillyard.storage import refs
+from skillyard.storage import refs, schema
+from skillyard.storage.edges import batches
 from skillyard.storage.prepared import insert_missing
 from skillyard.workspaces.capture import BLANK
 from skillyard.workspaces.schema import history, snapshots
@@ -22,6 +24,7 @@ PRUNABLE = "prunable"
 _Capture = tuple[str, str | None]
 """The digests of a snapshot and of its attributes."""
 
+_HOLDERS_NAMED = 5
 _ADD = insert_missing(history)
 
 
@@ -31,6 +34,7 @@ class Pruned(Struct, frozen=True, kw_only=True):
     pruned_captures: int
     kept_captures: Annotated[int, Meta(description="The current one included.")]
     freed_bytes: Annotated[int, Meta(description="By how much the project's stored bytes fell meanwhile.")] = 0
+    warnings: list[Notice] = []
 
 
 class HistoryPruned(Struct, frozen=True, kw_only=True):
@@ -74,16 +78,35 @@ def prune(
     cutoff = min(before, in_use_since or math.inf, _oldest_kept([row.replaced_at for row in earlier], keep))
     old = [(row.snapshot, row.attributes) for row in earlier if row.replaced_at < cutoff]
     kept = [*((row.snapshot, row.attributes) for row in earlier[len(old) :]), (state.snapshot, state.attributes)]
+    warnings = []
     if old:
         db.execute(sa.delete(history).where(own_history, history.c.replaced_at <= earlier[len(old) - 1].replaced_at))
-        _release(db, project, container_id, old, _prune_snapshots(db, container_id, set(old) - set(kept)) + kept)
+        saved = _prune_snapshots(db, container_id, set(old) - set(kept))
+        _release(db, project, container_id, old, saved + kept)
+        warnings = _still_held(db, project, container_id, dict(old).keys() - dict(kept).keys())
         body = HistoryPruned(
             reason="request" if before == math.inf else "age", pruned_captures=len(old), kept_captures=len(kept)
         )
         logs.record(db, project, container_id, "container.pruned", body)
         # For the whole project: a record for the container would also invalidate all of its later results.
         erasures.record(db, project)
-    return Pruned(id=container_id, pruned_captures=len(old), kept_captures=len(kept))
+    return Pruned(id=container_id, pruned_captures=len(old), kept_captures=len(kept), warnings=warnings)
+
+
+def _still_held(db: sa.Connection, project: str, container_id: str, pruned: set[str]) -> list[Notice]:
+    """Says why the files of these pruned captures are not freed, if something else holds them."""
+    ref = schema.refs.c
+    query = sa.select(ref.owner).distinct().where(ref.project == project, ref.is_tree)
+    owners = {owner for batch in batches(pruned) for owner in db.scalars(query.where(ref.digest.in_(batch)))}
+    if not owners:
+        return []
+    names = sorted("this container's snapshots" if owner == container_id else owner for owner in owners)
+    more = f" and {len(names) - _HOLDERS_NAMED:,} more" if len(names) > _HOLDERS_NAMED else ""
+    message = (
+        f"Pruned captures are still held by {', '.join(names[:_HOLDERS_NAMED])}{more}, so their files were not freed. "
+        "To free them, erase the sessions or containers that hold them."
+    )
+    return [Notice(code="captures_still_held", message=message)]
 
 
 def _oldest_kept(times: Sequence[float], keep: int) -> float:

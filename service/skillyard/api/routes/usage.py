@@ -8,15 +8,17 @@ from msgspec import Struct
 from skillyard.api.handlers import Caller, Permission, Wired
 from skillyard.errors import InvalidRequest
 from skillyard.projects.budget import DailyBudget
+from skillyard.projects.quotas import StoredBytes
 from skillyard.projects.usage import DIMENSIONS, Dimension, UsageRow
 
 
 class UsageReport(Struct, kw_only=True):
-    """`budget` is today's, whatever days the rows cover. It is null if the server sets none."""
+    """`budget` and `storage` are as of now, whatever days the rows cover. `budget` is null if the server sets none."""
 
     object: Literal["list"] = "list"
     data: list[UsageRow]
     budget: DailyBudget | None
+    storage: StoredBytes
 
 
 @get("/", operation_id="getUsage", needs=Permission.READ)
@@ -30,9 +32,13 @@ async def get_usage(
     since: Annotated[date | None, QueryParameter(description="The first day, as YYYY-MM-DD in UTC.")] = None,
     until: Annotated[date | None, QueryParameter(description="The last day, which is included.")] = None,
 ) -> UsageReport:
-    """Add up the project's responses, tokens and commands. Unstored, failed and erased runs count too."""
+    """Add up the project's responses, tokens and commands, and say how much it stores.
+
+    Unstored, failed and erased runs count too.
+    """
     rows = await services.usage.rows(caller.project, _dimensions(group_by or []), since, until)
-    return UsageReport(data=rows, budget=await services.budgets.of(caller.project))
+    budget, stored = await services.budgets.of(caller.project), await services.quotas.stored(caller.project)
+    return UsageReport(data=rows, budget=budget, storage=stored)
 
 
 def _dimensions(group_by: list[str]) -> list[Dimension]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, TextIO
 
 import click
 
+from skillyard.cli import container_files
 from skillyard.cli.connection import with_client
 from skillyard.cli.output import Failure, json_option, plain, print_json, print_table, say, size, warn, warn_of, when
 
@@ -24,10 +25,14 @@ _INTERRUPTED = 125
 
 @click.group("containers")
 def command() -> None:
-    """Make containers, run commands in them, and copy, snapshot and fork their files.
+    """Make containers, run commands in them, and copy, delete, snapshot and fork their files.
 
     CONTAINER is an id or a name.
     """
+
+
+command.add_command(container_files.list_files)
+command.add_command(container_files.delete_files)
 
 
 @command.command()
@@ -200,6 +205,7 @@ def prune(client: Client, container: str, keep: int, as_json: bool) -> None:
     Explicit snapshots, and what stored sessions hold, stay. It works for a project that is over its quota.
     """
     done = client.containers.get(container).prune(keep=keep)
+    warn_of(done.warnings)
     if as_json:
         print_json(done)
     else:

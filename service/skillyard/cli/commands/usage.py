@@ -9,6 +9,7 @@ import click
 from skillyard.cli.admin import on_storage, settings_options
 from skillyard.cli.connection import connect, url_option
 from skillyard.cli.output import json_option, print_json, print_table, say, when
+from skillyard.sizes import format_size
 
 if TYPE_CHECKING:
     from skillyard.projects.usage import Dimension
@@ -40,12 +41,12 @@ def command(
     data_dir: str | None,
     config: Path | None,
 ) -> None:
-    """Add up the project's responses, tokens and commands."""
+    """Add up the project's responses, tokens and commands, and say how much it stores."""
     first, last = since.date() if since else None, until.date() if until else None
     if all_projects:
         from skillyard.server.configuration import load
 
-        report = {"data": _of_all_projects(load({"data_dir": data_dir}, file=config), by, first, last)}
+        report = _of_all_projects(load({"data_dir": data_dir}, file=config), by, first, last)
     elif data_dir:
         raise click.UsageError("--data-dir is for --all-projects. Without that, the command asks the server.")
     else:
@@ -60,18 +61,22 @@ def command(
 
 def _of_all_projects(
     configuration: Configuration, by: tuple[Dimension, ...], since: date | None, until: date | None
-) -> list[dict[str, Any]]:
+) -> dict[str, Any]:
     import msgspec
 
+    from skillyard.projects.quotas import Quotas
+    from skillyard.projects.settings import ProjectSettings
     from skillyard.projects.usage import UsageReports
 
-    async def work(storage: Storage) -> list[dict[str, Any]]:
-        reports = UsageReports(storage.catalog)
-        return [
+    async def work(storage: Storage) -> dict[str, Any]:
+        reports, quotas = UsageReports(storage.catalog), Quotas(storage.blobs, configuration[ProjectSettings])
+        rows = [
             {"project": project, **msgspec.to_builtins(row)}
             for project in await reports.projects()
             for row in await reports.rows(project, by, since, until)
         ]
+        stored = {project: await quotas.stored(project) for project in await storage.projects()}
+        return {"data": rows, "storage_by_project": msgspec.to_builtins(stored)}
 
     return on_storage(configuration, work)
 
@@ -84,3 +89,12 @@ def _print_report(report: dict[str, Any], groups: list[str]) -> None:
     if budget := report.get("budget"):
         used, limit, renews = budget["used"], budget["limit"], when(budget["renews_at"])
         say(f"{used:,} of today's {limit:,} tokens are used. The budget renews at {renews}.", err=True)
+    if stored := report.get("storage"):
+        _print_stored("The project", stored)
+    for project, stored in report.get("storage_by_project", {}).items():
+        _print_stored(f"Project {project}", stored)
+
+
+def _print_stored(subject: str, stored: dict[str, Any]) -> None:
+    limit = f"its limit is {format_size(stored['limit'])}" if stored["limit"] else "has no limit"
+    say(f"{subject} stores {format_size(stored['used'])}, and {limit}.", err=True)

@@ -61,6 +61,7 @@ class Pruned(Record, kw_only=True):
     pruned_captures: int
     kept_captures: int
     freed_bytes: int
+    warnings: list[Notice] = []
 
 
 class CommandOutcome(Record, kw_only=True):

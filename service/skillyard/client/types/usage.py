@@ -20,6 +20,14 @@ class DailyBudget(Record, kw_only=True):
     renews_at: int
 
 
+class StoredBytes(Record, kw_only=True):
+    """`limit` is None if the server sets none."""
+
+    used: int
+    limit: int | None
+
+
 class UsageReport(Record, kw_only=True):
     data: list[UsageRow]
     budget: DailyBudget | None
+    storage: StoredBytes

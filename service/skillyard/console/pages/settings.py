@@ -30,6 +30,7 @@ async def usage_page(request: Request, services: Wired, days: Annotated[int, Que
         by_model=await services.usage.rows(project, ["model"], since, until),
         by_key=await services.usage.rows(project, ["key"], since, until),
         budget=await services.budgets.of(project),
+        stored=await services.quotas.stored(project),
         axis_top=axis_top,
     )
 
