@@ -21,12 +21,21 @@ from tests.rigs.service import Api, skillyard
 from tests.rigs.story import FACT, STAMP, TOTAL, acting, respond
 
 
-@pytest.fixture(scope="module", params=sorted(RELEASED.glob("*.tar.xz")), ids=lambda path: path.name)
-def frozen(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("frozen")
-    with tarfile.open(request.param) as tar:
+def unpacked(release, folder):
+    with tarfile.open(release) as tar:
         tar.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture(scope="module", params=sorted(RELEASED.glob("*.tar.xz")), ids=lambda path: path.name)
+def frozen(request, tmp_path_factory):
+    return unpacked(request.param, tmp_path_factory.mktemp("frozen"))
+
+
+@pytest.fixture(params=["0.1.0", "0.1.1", "0.1.2"])
+def outdated(request, tmp_path):
+    """A release whose catalog needs an upgrade."""
+    return unpacked(RELEASED / f"{request.param}.tar.xz", tmp_path / "frozen")
 
 
 def holds(new, old):
@@ -51,8 +60,8 @@ def dump(data_dir):
 
 
 @pytest.mark.slow
-def test_commands_that_only_read_do_not_upgrade_the_catalog(frozen, tmp_path):
-    data, backup = frozen / "data", tmp_path / "backup"
+def test_commands_that_only_read_do_not_upgrade_the_catalog(outdated, tmp_path):
+    data, backup = outdated / "data", tmp_path / "backup"
     before = (data / "catalog.db").read_bytes()
     for words, shown in [
         (["check"], "no damage"),
@@ -69,11 +78,11 @@ def test_commands_that_only_read_do_not_upgrade_the_catalog(frozen, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.anyio
-async def test_an_earlier_server_cannot_collect_while_a_copy_of_its_catalog_is_read(frozen):
-    server = sa.create_engine(f"sqlite:///{frozen / 'data/catalog.db'}", isolation_level="AUTOCOMMIT")
+async def test_an_earlier_server_cannot_collect_while_a_copy_of_its_catalog_is_read(outdated):
+    server = sa.create_engine(f"sqlite:///{outdated / 'data/catalog.db'}", isolation_level="AUTOCOMMIT")
     with server.connect() as db:
         lease = f"collect:{db.scalar(sa.text('SELECT project FROM blobs'))}"
-        async with read_storage(StorageSettings(data_dir=frozen / "data")):
+        async with read_storage(StorageSettings(data_dir=outdated / "data")):
             assert leases.is_held(db, lease)
         assert not leases.is_held(db, lease)
     server.dispose()
@@ -97,7 +106,7 @@ def test_a_data_folder_opens_whole(frozen, start_server, model_server, tmp_path)
     api = Api(server, facts["key"])
     assert [path for path, old in facts["answers"].items() if not holds(answer(api, path), old)] == []
 
-    conversation, story = api.get("/sessions")["data"]
+    *_trials, conversation, story = api.get("/sessions")["data"]
     assert (conversation["title"], conversation["status"]) == ("Héllo.", None)
     assert (story["title"], story["status"]) == ("Add up the sales.", "completed")
     assert story["model"] and story["usage"]["total_tokens"]
@@ -122,7 +131,9 @@ def test_a_data_folder_opens_whole(frozen, start_server, model_server, tmp_path)
     server.admin("check")
 
 
-def test_an_archive_verifies_and_can_be_continued(frozen, api, model_server):
-    skillyard("sessions", "verify", frozen / "session.tar")
-    imported = api.post("/sessions/import", content=(frozen / "session.tar").read_bytes())
-    assert_goes_on(api, model_server, imported["last_response_id"])
+def test_an_archive_verifies_and_can_be_continued(frozen, server, model_server):
+    for archive in [frozen / "session.tar", *frozen.glob("session-*.tar")]:
+        skillyard("sessions", "verify", archive)
+        api = server.project()
+        imported = api.post("/sessions/import", content=archive.read_bytes())
+        assert_goes_on(api, model_server, imported["last_response_id"])
