@@ -125,4 +125,4 @@ def test_only_an_admin_gets_past_the_usage_tab(own):
         assert (usage.status_code, "/settings/keys" in usage.text) == (200, False)
         for tab in ("keys", "feeds", "webhooks"):
             for refused in (browser.get(f"/settings/{tab}"), browser.post(f"/settings/{tab}", data={"admin": "on"})):
-                assert (refused.status_code, "one of the scopes admin" in refused.text) == (403, True)
+                assert (refused.status_code, "with the scope admin" in refused.text) == (403, True)

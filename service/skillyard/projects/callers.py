@@ -35,7 +35,7 @@ class Caller(Struct, frozen=True):
     def require(self, permission: Permission) -> None:
         if not self.may(permission):
             raise Forbidden(
-                f"This needs a key with one of the scopes {', '.join(permission.value)}; "
+                f"This needs a key with the scope {' or '.join(permission.value)}; "
                 f"yours has {', '.join(sorted(self.scopes))}.",
                 code="insufficient_scope",
             )
