@@ -94,7 +94,7 @@ class SessionWriter:
     def _snapshot(self, container_id: str) -> tuple[str, str | None] | None:
         """The digests of its content and its attributes. None if this server does not have the container."""
         try:
-            taken = self._client.containers.get(container_id).snapshot()
+            taken = self._client.containers.get(container_id).snapshot(prunable=True)
         except (InvalidRequest, NotFound):
             return None
         return taken.digest, taken.attributes
