@@ -23,6 +23,7 @@ from skillyard_workers.guest import layout, wire
 from skillyard_workers.runtimes.bubblewrap import cgroups, mounts
 from skillyard_workers.runtimes.bubblewrap.host_folder import HostFolder
 from skillyard_workers.runtimes.bubblewrap.remedies import explain
+from skillyard_workers.runtimes.bubblewrap.socket_reader import SocketReader
 from skillyard_workers.runtimes.protocol import Listed, Spec, Started
 
 log = logging.getLogger(__name__)
@@ -166,18 +167,17 @@ def _identity(uid: int) -> list[str]:
 
 
 class _Attachment:
-    """Uses the socket itself: asyncio's streams would read 256 KiB at a time, and copy every byte three more times."""
-
     def __init__(self, connection: socket.socket, folder: Path) -> None:
         connection.setblocking(False)
         self._socket = connection
+        self._reader = SocketReader(connection)
         self._log = HostFolder(folder).log
         self._greeted = False
 
     async def receive(self) -> bytes:
         data = b""
         with suppress(ConnectionError):
-            data = await asyncio.get_running_loop().sock_recv(self._socket, wire.WINDOW)
+            data = await self._reader.read(wire.WINDOW)
         if not data:
             stderr = ""
             with suppress(OSError):
@@ -198,4 +198,5 @@ class _Attachment:
                 raise
 
     async def aclose(self) -> None:
+        self._reader.unregister()
         self._socket.close()
