@@ -2,14 +2,13 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
+from collections.abc import AsyncGenerator, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, asynccontextmanager, closing, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, closing
 from functools import partial
 
 import sqlalchemy as sa
 
-from skillyard.errors import Unavailable
 from skillyard.storage import schema
 from skillyard.storage.blobstore import READ_BYTES, BlobStore, Reader, altered, missing
 from skillyard.storage.catalog import Catalog
@@ -39,18 +38,9 @@ class Blobs:
     def packs(self, project: str) -> Packs:
         return Packs(project, self._catalog, self.store, self._process)
 
-    @asynccontextmanager
-    async def pinned(self, project: str, *, mend: bool = True) -> AsyncIterator[Pins]:
+    def pinned(self, project: str, *, mend: bool = True) -> AbstractAsyncContextManager[Pins]:
         """With `mend`, content that is in a pack already is read back, and stored again if it is damaged there."""
-        pins = Pins(self.packs(project), mend=mend)
-        renewal = asyncio.create_task(pins.keep_alive())
-        try:
-            yield pins
-        finally:
-            renewal.cancel()
-            if pins.held:
-                with suppress(Unavailable):  # The pins expire anyway.
-                    await self._catalog.write(pins.release)
+        return aclosing(Pins(self.packs(project), mend=mend))
 
     async def remove(self, project: str, lease: Lease, condemned: Sequence[str]) -> None:
         """Delete the bytes and the rows of blobs that the holder of the collection lease has condemned.

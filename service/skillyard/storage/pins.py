@@ -7,6 +7,7 @@ from collections.abc import AsyncIterable, Callable, Collection, Mapping, Sequen
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import sqlalchemy as sa
 
@@ -21,6 +22,8 @@ from skillyard.storage.packs.store import Packs
 from skillyard.storage.packs.writer import ChunkWriter
 from skillyard.storage.pieces import groups, stream_of, whole_if_small
 from skillyard.storage.prepared import Prepared, insert_missing
+
+T = TypeVar("T")
 
 BATCH_BYTES = PACK_BYTES
 BATCH_BLOBS = 5000
@@ -60,6 +63,7 @@ class Pins:
         self._writer = packs.new_writer()
         self._stored: set[str] = set()
         self._pinned: set[str] = set()
+        self._renewal: asyncio.Task[None] | None = None
         self.held = False
 
     async def put(self, content: bytes | Path | AsyncIterable[bytes]) -> Blob:
@@ -100,15 +104,12 @@ class Pins:
             chunks = await writer.add_stream(content, checksummer)
             blob, fingerprint = checksummer.result()
             await writer.flush()
-            while not await self._catalog.write(partial(self._pin, [blob.digest]), flush=False):
-                await asyncio.sleep(0.05)
+            await self._until_pinned(partial(self._pin, [blob.digest]), flush=False)
             await self._catalog.write(partial(self._publish, writer, {blob.digest: chunks}, fingerprint))
         return blob
 
     async def _put_small(self, contents: Mapping[str, bytes]) -> None:
-        while (plan := await self._catalog.write(partial(self._pin_small, contents))) is None:
-            await asyncio.sleep(0.05)
-        new, known, packed = plan
+        new, known, packed = await self._until_pinned(partial(self._pin_small, contents))
         await self._in_parallel(
             [partial(self._store.put, self.project, digest, contents[digest]) for digest in new]
             + [partial(self._store.mend, self.project, digest, contents[digest]) for digest in known]
@@ -120,6 +121,12 @@ class Pins:
                 lists = {digest: [chunk] for digest, chunk in zip(packed, chunks, strict=True)}
                 await self._catalog.write(partial(self._publish, writer, lists, None))
         self._stored.update(contents)
+
+    async def _until_pinned(self, pin: Callable[[sa.Connection], T | None], *, flush: bool = True) -> T:
+        self._renewal = self._renewal or asyncio.create_task(self._keep_alive())
+        while not (pinned := await self._catalog.write(pin, flush=flush)):
+            await asyncio.sleep(0.05)
+        return pinned
 
     def _chunk_writer(self, compress_bytes: float) -> ChunkWriter:
         return ChunkWriter(self._packs, _PIN_SECONDS, mend=self._mend, compress_bytes=compress_bytes)
@@ -175,8 +182,7 @@ class Pins:
         after_commit(db, partial(self._pinned.update, digests))
         return True
 
-    async def keep_alive(self) -> None:
-        """Renews the pins until it is cancelled."""
+    async def _keep_alive(self) -> None:
         while True:
             await asyncio.sleep(_RENEW_SECONDS)
             own = sa.update(schema.pins).where(schema.pins.c.writer == self._writer, schema.pins.c.expires_at > 0)
@@ -194,6 +200,13 @@ class Pins:
                     "The request paused for too long, and its files are gone. Try again.", code="lease_lost"
                 )
             after_commit(db, self._reset)
+
+    async def aclose(self) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+        if self.held:
+            with suppress(Unavailable):  # The pins expire anyway.
+                await self._catalog.write(self.release)
 
     def _reset(self) -> None:
         self.held = False

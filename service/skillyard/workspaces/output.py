@@ -37,9 +37,9 @@ class Recording:
 
     async def add(self, data: bytes, *, final: bool = False) -> str:
         """Returns the characters that `data` completes."""
-        text = self._decoder.decode(data, final)
-        self._written.add(text)
-        self._last_frames.add(text)
+        if text := self._decoder.decode(data, final):
+            self._written.add(text)
+            self._last_frames.add(text)
         if data:
             self.mid_line = not data.endswith(b"\n")
         self._buffer += data
