@@ -1,18 +1,19 @@
+import asyncio
 import base64
 import gzip
 import json
 import ssl
-import threading
 import zlib
 from itertools import pairwise
+from socket import create_server
 from urllib.parse import parse_qs, quote
 
 import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from websockets.sync.client import connect
-from websockets.sync.server import serve
+from websockets.asyncio.client import connect
+from websockets.asyncio.server import serve
 
 from skillyard_workers.egress.dialer import Endpoint
 from skillyard_workers.egress.injection import Injection
@@ -150,26 +151,32 @@ def test_no_way_of_splitting_a_body_lets_a_secret_through(value, data):
 
 @pytest.mark.parametrize(("scheme", "secrets"), [("wss", [SECRET]), ("wss", []), ("ws", [])])
 def test_websockets_work_and_are_scrubbed(start_proxy, sites, scheme, secrets):
-    def talk(socket):
-        key = socket.request.headers["X-Key"]
-        socket.send(["key: " + key[:5], key[5:]])
-        for message in socket:
-            socket.send(message)
+    """The threaded client of `websockets` shares a TLS socket between threads, and now and then loses a request."""
+    secure, listener = scheme == "wss", create_server(("127.0.0.1", 0))
+    mapped = {Origin("api.test", 443 if secure else 80): Endpoint(*listener.getsockname())}
+    proxy = start_proxy(mapped=mapped).allow("api.test", secrets=secrets)
 
-    secure = scheme == "wss"
-    with serve(talk, "127.0.0.1", 0, ssl=sites.authority.context("api.test") if secure else None) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        origin = Origin("api.test", 443 if secure else 80)
-        proxy = start_proxy(mapped={origin: Endpoint(*server.socket.getsockname())}).allow("api.test", secrets=secrets)
-        with connect(
-            f"{scheme}://api.test/talk",
-            proxy=f"http://127.0.0.1:{proxy.port}",
-            ssl=proxy.trust if secure else None,
-            additional_headers={"X-Key": PLACEHOLDER},
-        ) as socket:
-            assert socket.recv(30) == f"key: {MASK if secrets else PLACEHOLDER}"
+    async def answer(socket):
+        key = socket.request.headers["X-Key"]
+        await socket.send(["key: " + key[:5], key[5:]])
+        async for message in socket:
+            await socket.send(message)
+
+    async def talk():
+        async with (
+            serve(answer, sock=listener, ssl=sites.authority.context("api.test") if secure else None),
+            connect(
+                f"{scheme}://api.test/talk",
+                proxy=f"http://127.0.0.1:{proxy.port}",
+                ssl=proxy.trust if secure else None,
+                additional_headers={"X-Key": PLACEHOLDER},
+            ) as socket,
+        ):
+            assert await socket.recv() == f"key: {MASK if secrets else PLACEHOLDER}"
             for message in ("ends like a secret begins: sk", "", b"\0" * 300, "é" * 200_000):
-                socket.send(message)
-                assert socket.recv(30) == message
-            assert socket.ping().wait(30)
+                await socket.send(message)
+                assert await socket.recv() == message
+            await (await socket.ping())
+
+    asyncio.run(talk())
     assert proxy.decided().status == (None if secure and not secrets else 101)
