@@ -172,11 +172,11 @@ def test_websockets_work_and_are_scrubbed(start_proxy, sites, scheme, secrets):
                 additional_headers={"X-Key": PLACEHOLDER},
             ) as socket,
         ):
-            assert await socket.recv() == f"key: {MASK if secrets else PLACEHOLDER}"
+            assert await asyncio.wait_for(socket.recv(), 30) == f"key: {MASK if secrets else PLACEHOLDER}"
             for message in ("ends like a secret begins: sk", "", b"\0" * 300, "é" * 200_000):
                 await socket.send(message)
-                assert await socket.recv() == message
-            await (await socket.ping())
+                assert await asyncio.wait_for(socket.recv(), 30) == message
+            await asyncio.wait_for(await socket.ping(), 30)
 
     asyncio.run(talk())
     assert proxy.decided().status == (None if secure and not secrets else 101)
