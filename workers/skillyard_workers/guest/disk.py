@@ -9,7 +9,7 @@ from time import monotonic
 
 from . import layout, processes
 from .folders import listing
-from .loop import TimeSlice
+from .loop import TimeSlice, sleep
 
 MAX_FILES = 500_000
 
@@ -26,6 +26,7 @@ class Disk:
         self._free = self._free_bytes()
         self._written = 0
         self._growth = 0
+        self._measuring = False
         self._due = monotonic() + _REMEASURE_SECONDS
 
     @property
@@ -42,17 +43,30 @@ class Disk:
 
     async def overflowed(self, *, routine: bool = False) -> bool:
         """Whether use is above the limit and has grown since it was last measured."""
+        if routine and self._measuring:
+            return False
         # Either hint can miss growth: others free space on a shared volume, and not every kernel counts writes.
         free, written = self._free_bytes(), _bytes_written(living=routine)
         self._growth += max(0, self._free - free, written - self._written)
         self._free, self._written = free, max(written, self._written)
         if self.used + self._growth <= self.limit and not (routine and monotonic() > self._due):
             return False
-        began, before = monotonic(), self.used
-        self._growth = 0
-        self.used = await self._measure()
-        self._due = monotonic() + max(_REMEASURE_SECONDS, 50 * (monotonic() - began))
+        before = self.used
+        await self._remeasure()
         return self.full and self.used > before
+
+    async def _remeasure(self) -> None:
+        # A walk that is under way may have passed what grew, and its result must not replace a newer one.
+        while self._measuring:
+            await sleep(0.01)
+        began, counted = monotonic(), self._growth
+        self._measuring = True
+        try:
+            self.used = await self._measure()
+        finally:
+            self._measuring = False
+        self._growth -= counted
+        self._due = monotonic() + max(_REMEASURE_SECONDS, 50 * (monotonic() - began))
 
     def _free_bytes(self) -> int:
         return sum(volume.f_bfree * volume.f_frsize for volume in map(os.statvfs, self._volumes))
