@@ -39,6 +39,11 @@ def run_in(box, script):
     return {"model": script.name, "input": "Go.", "tools": [tool]}
 
 
+def has_text(box, name):
+    """Listing captures the workspace, and may find a file that the shell has opened and not yet written."""
+    return box.files().get(name, {}).get("bytes")
+
+
 def test_every_operation_works_through_the_other_replica(ends):
     near, far = ends
     near.run("echo same sandbox > /tmp/proof")
@@ -133,7 +138,7 @@ def test_a_dead_replicas_container_is_taken_over_and_no_command_runs_twice(pair,
 
     with ThreadPoolExecutor() as pool:
         cut = pool.submit(far.api.http.post, f"{far.path}/exec", json={"commands": [f"echo ran >> log; {until('go')}"]})
-        eventually(lambda: "log" in near.files())
+        eventually(lambda: has_text(near, "log"))
         pair[0].kill()
     try:
         assert refusal(cut.result()) == (503, "container_interrupted")
@@ -152,7 +157,7 @@ def test_a_run_goes_on_when_the_replica_that_holds_its_container_dies(pair, ends
 
     with ThreadPoolExecutor() as pool:
         running = pool.submit(far.api.post, "/responses", run_in(far, script))
-        eventually(lambda: "log" in near.files())
+        eventually(lambda: has_text(near, "log"))
         pair[0].kill()
     pair[0].start()
 
