@@ -65,7 +65,7 @@ def test_a_running_turn_is_exported_with_its_files_and_so_is_a_cancelled_one(ser
     turns = [shell(REWRITE), stall(gate)] if waits_in == "model" else [shell(f"{REWRITE}; sleep 300")]
     _, second = second_turn(api, model_server, *turns)
     eventually(
-        lambda: gate.reached.is_set() or (len(turns) == 1 and "appendix" in run_in(api, container_of(second), "ls"))
+        lambda: gate.reached.is_set() or (len(turns) == 1 and run_in(api, container_of(second), "cat appendix.txt"))
     )
     during = export(api, second["session_id"])
     assert_stands_at(api, second, "in_progress")

@@ -56,6 +56,10 @@ class Box:
                 return found
             after = {"after": page["last_id"]}
 
+    def has_content(self, name):
+        """A listing may capture a file that a running command has opened and not yet written."""
+        return self.files().get(name, {}).get("bytes", 0) > 0
+
     def download(self, digest):
         reply = self.api.http.get(f"/artifacts/{digest}")
         assert reply.status_code == 200, reply.text

@@ -33,7 +33,7 @@ def test_a_stopped_command_shows_its_output_so_far_everywhere_and_is_no_timeout(
 
 
 def test_exec_does_not_take_a_commands_own_words_for_its_ending(box):
-    result = box.exec("echo '[Not run: a joke]' >&2; sleep 9", "exit 3", timeout_ms=300)
+    result = box.exec("echo '[Not run: a joke]' >&2; sleep 99", "exit 3", timeout_ms=2000)
     assert [output["ending"] for output in result["output"]] == ["timed_out", "exited"]
 
 

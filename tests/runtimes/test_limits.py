@@ -19,6 +19,12 @@ async def box(take_box):
     return await take_box(SMALL)
 
 
+async def in_background(box, script):
+    """The script begins once the command that started it has ended, so that no command is to blame."""
+    await box.out(f"(until [ -e /tmp/go ]; do sleep 0.02; done; {script}) &")
+    await box.guest.write("/tmp/go", b"")
+
+
 async def test_a_memory_hog_is_named_and_the_container_lives(box):
     earlier = await box.out("sleep 99 & echo $!")
     ran = await box.python("hoard = [b'x' * (8 << 20) for _ in range(50)]")
@@ -44,7 +50,7 @@ async def test_too_many_forks_are_named_and_ended(box):
 
 
 async def test_forks_in_the_background_do_not_lock_commands_out(box):
-    await box.out(f"(sleep 0.1; touch begun; {FORKS}) &")
+    await in_background(box, f"touch begun; {FORKS}")
     assert await box.processes(0) == 0
     assert await box.out("ls") == "begun"
 
@@ -67,7 +73,7 @@ async def test_a_full_disk_takes_no_more_until_room_is_made(box):
 
 
 async def test_a_writer_in_the_background_is_ended(box):
-    await box.out(f"(sleep 0.1; {WRITES}; sleep 99) > big &")
+    await in_background(box, f"exec > big; {WRITES}; sleep 99")
     assert await box.processes(0) == 0
 
 

@@ -82,7 +82,7 @@ def test_what_a_background_process_writes_is_listed_and_goes_to_the_next_call(bo
 def test_a_running_call_keeps_the_credit_for_files_that_another_capture_found(box):
     with ThreadPoolExecutor() as pool:
         slow = pool.submit(box.exec, "echo > slow.txt; until [ -e go ]; do sleep 0.02; done")
-        eventually(lambda: "slow.txt" in box.files())
+        eventually(lambda: box.has_content("slow.txt"))
         quick = box.exec("echo > quick.txt")
         box.put("go", b"")
 

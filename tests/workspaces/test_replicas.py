@@ -39,11 +39,6 @@ def run_in(box, script):
     return {"model": script.name, "input": "Go.", "tools": [tool]}
 
 
-def has_text(box, name):
-    """Listing captures the workspace, and may find a file that the shell has opened and not yet written."""
-    return box.files().get(name, {}).get("bytes")
-
-
 def test_every_operation_works_through_the_other_replica(ends):
     near, far = ends
     near.run("echo same sandbox > /tmp/proof")
@@ -138,7 +133,7 @@ def test_a_dead_replicas_container_is_taken_over_and_no_command_runs_twice(pair,
 
     with ThreadPoolExecutor() as pool:
         cut = pool.submit(far.api.http.post, f"{far.path}/exec", json={"commands": [f"echo ran >> log; {until('go')}"]})
-        eventually(lambda: has_text(near, "log"))
+        eventually(lambda: near.has_content("log"))
         pair[0].kill()
     try:
         assert refusal(cut.result()) == (503, "container_interrupted")
@@ -157,7 +152,7 @@ def test_a_run_goes_on_when_the_replica_that_holds_its_container_dies(pair, ends
 
     with ThreadPoolExecutor() as pool:
         running = pool.submit(far.api.post, "/responses", run_in(far, script))
-        eventually(lambda: has_text(near, "log"))
+        eventually(lambda: near.has_content("log"))
         pair[0].kill()
     pair[0].start()
 
@@ -169,15 +164,16 @@ def test_a_run_goes_on_when_the_replica_that_holds_its_container_dies(pair, ends
 
 def test_a_stalled_replica_is_fenced_out(pair, ends):
     near, far = ends
-    name = secrets.token_hex(8)
+    name, pause = secrets.token_hex(8), secrets.token_hex(8)
     near.run(f"(exec -a {name} sleep 99) &")
 
     with ThreadPoolExecutor() as pool:
-        request = {"commands": ["echo > begun; sleep 2; echo stale > a.txt"]}
+        request = {"commands": [f"(exec -a {pause} sleep 99); echo stale > a.txt"]}
         stale = pool.submit(near.api.http.post, f"{near.path}/exec", json=request)
-        eventually(lambda: "begun" in near.files())
+        (pausing,) = eventually(lambda: processes_named(pause))
         pair[0].process.send_signal(signal.SIGSTOP)
         try:
+            pausing.kill()
             eventually(lambda: far.status == "sleeping", 60)
             far.run("echo fresh > a.txt")
         finally:
