@@ -33,7 +33,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--instructions", help="The system prompt.")
 @click.option("--session", type=_FOLDER, help="Keep the record in this folder, and go on from what it holds.")
 @click.option("--store", is_flag=True, help="Have the server store the session.")
-@click.option("--previous", metavar="RESPONSE", help="Go on from this stored response.")
+@click.option("--previous", metavar="RESPONSE", help="Go on from this stored response. --skill replaces its skills.")
 @click.option("--image", help="One of the server's named images.")
 @click.option("--allow-domain", "domains", multiple=True, metavar="DOMAIN", help="A domain that commands may reach.")
 @click.option(
