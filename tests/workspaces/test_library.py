@@ -14,6 +14,7 @@ from skillyard.skills.settings import SkillSettings
 from skillyard.storage.trees import Entry
 from tests.rigs.containers import Box, refusal, traces_of
 from tests.rigs.indexes import package_name, publish
+from tests.rigs.interpreter import interpreter, logs, python
 from tests.rigs.model_server import call, shell
 from tests.rigs.packages import skill_zip
 from tests.rigs.responses import container_of, hosted, respond, results
@@ -71,6 +72,19 @@ def test_a_reference_takes_the_place_of_the_librarys_version_and_a_namesake_is_r
         ([LIBRARY | {"digest": "sha256:0"}], (404, "library_not_found")),
     ]:
         assert refusal(api.http.post(f"{box.path}/skills", json={"skills": skills})) == expected
+
+
+def test_a_model_with_only_python_searches_the_library(api, model_server):
+    upload(api, "alpha", "Count the otters.")
+    upload(api, "beta", "Feed the narwhals.")
+    cells = "!find-skills 'an otter'\n", "!read-skill alpha", "x = 1\n!find-skills narwhal"
+    script = model_server.script(*map(python, cells), "Done.")
+
+    search, reading, misplaced = logs(respond(api, script, tools=[interpreter(skills=[LIBRARY])]))
+
+    assert found(search) == ["alpha"]
+    assert "Count the otters." in reading and "new Python session" not in reading
+    assert "make it the whole cell" in misplaced
 
 
 @pytest.mark.slow

@@ -32,8 +32,8 @@ def named_by(call: ShellCall) -> set[str]:
     return {slug for text in texts for slug in _NAMED.findall(text)}
 
 
-def searches(call: ShellCall) -> bool:
-    return any(map(_FIND.match, call.commands))
+def is_search(command: str) -> bool:
+    return bool(_FIND.match(command))
 
 
 async def answer(command: str, find: Find) -> str:

@@ -22,7 +22,7 @@ from skillyard.workspaces.builds.loading import Loading
 from skillyard.workspaces.calls import Emit, ShellCall, ShellResult
 from skillyard.workspaces.capture import DATA, tree_of
 from skillyard.workspaces.host import Host
-from skillyard.workspaces.library import MAX_PLACED, answer, named_by, searches, slugs_of
+from skillyard.workspaces.library import MAX_PLACED, answer, is_search, named_by, slugs_of
 from skillyard.workspaces.network.policy import NetworkPolicy, SealedPolicy
 from skillyard.workspaces.operations import control, files
 from skillyard.workspaces.operations.base import Operation
@@ -77,7 +77,7 @@ class Workspace:
         """Cancelling the task ends the commands; what they wrote is still captured. They count as usage of `by`."""
         if slugs := named_by(call):
             await self._place_from_library(slugs)
-        if searches(call):
+        if any(map(is_search, call.commands)):
             call = replace(call, commands=[await answer(command, self.find_skills) for command in call.commands])
         return await self.perform(Shell(call, by), emit)
 

@@ -11,11 +11,13 @@ from msgspec import Meta, Struct
 
 from skillyard.workspaces.calls import CommandOutput, Exit, ShellCall
 from skillyard.workspaces.interpreter import kernel
+from skillyard.workspaces.library import is_search
 from skillyard.workspaces.records import Artifact
 from skillyard_workers.guest.layout import DATA, SERVICE
 
 _PLOTS = f"{DATA}/plots"
 _PLOT = re.compile(rf"{_PLOTS}/plot-(\d+)\.png")
+_SHELL_LINE = re.compile("!(.*)")
 # `-c` puts /mnt/data on the path, where a user's `json.py` would hide the module that the program needs.
 _PROGRAM = shlex.quote(f"import sys; sys.path[:] = filter(None, sys.path); exec({Path(kernel.__file__).read_text()!r})")
 _TIMED_OUT = "[Timeout: the code was ended. Give a larger timeout_ms if it needs more time.]\n"
@@ -40,13 +42,11 @@ class Cell(Struct, frozen=True, kw_only=True):
     def as_shell_call(self, session: str, id: str | None = None) -> ShellCall:
         """Cells that name the same `session` share their variables."""
         address = f"{SERVICE}/python/{hashlib.sha256(session.encode()).hexdigest()[:16]}"
-        return ShellCall(
-            id=id,
-            commands=[f"exec python3 -c {_PROGRAM} {address} {_PLOTS}"],
-            stdin=self.code,
-            timeout_ms=self.timeout_ms or None,
-            last_frames=True,
-        )
+        command, code = f"exec python3 -c {_PROGRAM} {address} {_PLOTS}", self.code
+        if (line := _SHELL_LINE.fullmatch(code.strip())) and is_search(line[1]):
+            # The server answers a search only at the start of a command. The session begins, as with any cell.
+            command, code = f"{line[1]}\n{command}", ""
+        return ShellCall(id=id, commands=[command], stdin=code, timeout_ms=self.timeout_ms or None, last_frames=True)
 
 
 def status_of(output: CommandOutput) -> CellStatus:

@@ -14,4 +14,8 @@ def _program(name: str, interpreter: str) -> File:
 
 
 # `view-file` takes the Python that commands get, so that it finds packages that they or a skill have added.
-PROGRAMS = [_program("read-skill", f"{BIN}/python3 -IS"), _program("view-file", "/usr/bin/env python3")]
+PROGRAMS = [
+    _program("find-skills", f"{BIN}/python3 -IS"),
+    _program("read-skill", f"{BIN}/python3 -IS"),
+    _program("view-file", "/usr/bin/env python3"),
+]
