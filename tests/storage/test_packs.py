@@ -350,6 +350,11 @@ async def test_damage_is_named_and_never_served_and_an_upload_mends_it(storage, 
         async for piece in storage.blobs.stream("p", digest):
             served += len(piece)
     assert served < len(content)
+    served = b""
+    with pytest.raises(Damaged, match=digest):
+        async for piece in storage.blobs.stream_part("p", digest, 0, len(content) - 1):
+            served += piece
+    assert content.startswith(served)
     with pytest.raises(Damaged, match=digest):
         storage.blobs.read_many_blocking("p", [digest])
 

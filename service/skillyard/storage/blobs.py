@@ -142,7 +142,7 @@ class Blobs:
             yield last_chunk
 
     async def stream_part(self, project: str, digest: str, start: int, length: int) -> AsyncGenerator[bytes]:
-        """Some of a blob's bytes. They are not verified, since that would mean reading the rest."""
+        """Some of a blob's bytes. Chunks are verified. A loose blob is not, since that would mean reading it all."""
         async with aclosing(self._chunks(project, digest, start, length)) as chunks:
             while length:
                 if not (chunk := (await anext(chunks, b""))[:length]):

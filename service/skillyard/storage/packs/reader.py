@@ -12,11 +12,15 @@ _UNPACK_BYTES = PACK_BYTES // 2
 
 
 class ChunkReader:
-    """A `Reader`. Uncompressed chunks that lie side by side are passed on as one piece, for the caller to verify."""
+    """A `Reader`. Uncompressed chunks that lie side by side are passed on as one piece, for the caller to verify.
+
+    The caller cannot verify a part of a blob, so with a `length`, every chunk is checked against its id.
+    """
 
     def __init__(self, packs: Packs, digest: str, pages: Sequence[Page], start: int, length: int | None) -> None:
         self._packs = packs
         self._digest = digest
+        self._caller_verifies = length is None
         self._pieces = self._open_pieces(pages, start, float("inf") if length is None else start + length)
         self._piece: Reader = MemoryReader()
         self._left = 0
@@ -58,7 +62,8 @@ class ChunkReader:
 
     def _open_run(self, run: Sequence[Chunk], skip: int) -> Reader:
         first, size = run[0], sum(chunk.size for chunk in run)
-        if _is_plain(first) and (reader := self._packs.open(first.pack, first.start + skip, size - skip)):
+        as_stored = self._caller_verifies and _is_plain(first)
+        if as_stored and (reader := self._packs.open(first.pack, first.start + skip, size - skip)):
             return reader
         contents = {chunk.id: decode(chunk, stored) for chunk, stored in self._packs.fetch(run)}
         unpacked = MemoryReader(b"".join(self._content(contents, chunk) for chunk in run))
