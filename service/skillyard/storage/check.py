@@ -5,7 +5,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
 from typing import Literal
 
 import sqlalchemy as sa
@@ -97,7 +96,7 @@ def _check_project(storage: Storage, project: str, report: Report, on_blob: Call
         graph = _Graph(storage, project)
         for digest in sorted(set(suspects)):
             if problem := graph.problem_of(digest, examine_blob(digest)):
-                uses = list(islice(graph.uses(digest), _USES_NAMED))
+                uses = list(dict.fromkeys(graph.uses(digest)))[:_USES_NAMED]
                 report.faults.append(
                     Fault(problem=problem, project=project, digest=digest, message=_MESSAGES[problem], used_by=uses)
                 )
