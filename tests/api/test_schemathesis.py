@@ -87,6 +87,7 @@ def valid_requests(story, ids):
         "createSkill": [{"files": {"files": ("skill.zip", stamper("other"))}}],
         "createSkillVersion": [{"files": {"files": ("skill.zip", stamper(word="sealed"))}}],
         "createWebhookEndpoint": [{"json": ENDPOINT}],
+        "deleteContainerPath": [{"params": {"path": "b.txt"}}],
         "deleteTable": [{"ids": {"name": "sales"}}],
         "evaluateSkillPackage": [{"json": CASES | {"source": {"data": base64.b64encode(stamper()).decode()}}}],
         "evaluateSkillVersion": [{"json": CASES}],

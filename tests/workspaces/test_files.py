@@ -35,6 +35,23 @@ def test_the_sdk_uploads_lists_downloads_and_deletes(api, box):
         files.retrieve(copied.id, container_id=box.id)
 
 
+def test_a_folder_is_deleted_by_its_path_and_no_link_is_followed(api, box):
+    box.run("mkdir -p d/.git/locked kept; touch d/a d/.git/locked/b kept/c; chmod 500 d/.git/locked; ln -s kept link")
+    path = f"{box.path}/files"
+
+    for refused in ("", ".", "~/", "/mnt/data", "/skills/x", "/tmp/d", "kept/../d"):
+        assert refusal(api.http.delete(path, params={"path": refused})) == (400, "invalid_filename"), refused
+    for absent in ("absent", "link/c", "~/d"):
+        assert refusal(api.http.delete(path, params={"path": absent})) == (404, "container_file_not_found"), absent
+    assert [api.http.delete(path, params={"path": given}).json()["id"] for given in ("d/", "/mnt/data/link")] == [
+        "/mnt/data/d",
+        "/mnt/data/link",
+    ]
+
+    assert (list(box.files()), box.fork().run("find . -mindepth 1")) == (["kept/c"], "./kept\n./kept/c\n")
+    assert api.get(f"{box.path}/events", type="path.deleted", order="asc")["data"][0]["body"] == {"path": "/mnt/data/d"}
+
+
 def test_a_name_with_quotes_and_chinese_survives(api, box):
     name = '报告 "final".xlsx'
     file = api.openai.containers.files.create(box.id, file=(name, b"PK"))

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from skillyard_workers.guest.layout import HOME
 from tests.rigs.containers import Box, refusal
 from tests.rigs.indexes import package_name
 from tests.rigs.model_server import Gate, shell, stall
@@ -105,13 +106,16 @@ def test_pruning_unlocks_a_project_over_its_quota_and_a_setting_does_it_by_age(s
         pass
     assert refusal(reply) == (429, "insufficient_quota") and "/prune" in reply.text
     assert prune(box)["freed_bytes"] >= 900_000
-    box.run("rm a; mkdir out; head -c 1200000 /dev/urandom > out/big")
+    box.run("rm a; mkdir -p out/.git; for f in out/big out/.git/big ~/big; do head -c 1200000 /dev/urandom >$f; done")
 
     eventually(lambda: (stored := server.api.get("/usage")["storage"])["used"] > stored["limit"] == 1_000_000)
     assert "containers delete-files" in server.api.http.post(f"{box.path}/exec", json={"commands": ["true"]}).text
     assert "1.2 MB  /mnt/data/out/big" in server.api.cli("containers", "list-files", box.id).stdout
-    assert server.api.cli("containers", "delete-files", box.id, "-r", "out").stdout == "Deleted /mnt/data/out/big\n"
+    assert server.api.cli("containers", "delete-files", box.id, "out/big").stdout == "Deleted /mnt/data/out/big\n"
     assert prune(box)["freed_bytes"] >= 1_200_000
+    unlisted = server.api.cli("containers", "delete-files", box.id, "-r", "out", "~/big")
+    assert unlisted.stdout == f"Deleted /mnt/data/out\nDeleted {HOME}/big\n"
+    assert prune(box)["freed_bytes"] >= 2_400_000
 
     old, new = write(box, "old"), write(box, "new")
     server.restart(container_history_seconds=1)

@@ -53,6 +53,8 @@ def test_every_operation_works_through_the_other_replica(ends):
     assert made(result) == ["out.txt"]
     assert far.snapshot() == near.snapshot()
     far.api.delete(f"{far.path}/files/{file['id']}")
+    near.run("mkdir -p old/.git")
+    assert far.api.http.delete(f"{far.path}/files", params={"path": "old"}).json()["id"] == "/mnt/data/old"
     assert list(far.files()) == list(near.files()) == ["out.txt"]
     assert refusal(far.api.http.post(f"{far.path}/files", files={"file": ("out.txt/a", b"")})) == (400, "path_in_use")
 

@@ -24,6 +24,7 @@ OPERATIONS: OperationTypes = {
         control.TakeSnapshot,
         files.Place,
         files.Remove,
+        files.RemovePath,
         inspect.FindSoftware,
         inspect.ReadFile,
         shell.Shell,

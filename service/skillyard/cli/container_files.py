@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from skillyard.cli.connection import with_client
-from skillyard.cli.output import Failure, json_option, print_json, print_table, say, size
+from skillyard.cli.output import json_option, print_json, print_table, say, size
 
 if TYPE_CHECKING:
     from skillyard import Client
@@ -30,7 +30,7 @@ def list_files(client: Client, container: str, folder: str, as_json: bool) -> No
 @click.command("delete-files")
 @click.argument("container")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@click.option("--recursive", "-r", is_flag=True, help="Delete all the files in a folder.")
+@click.option("--recursive", "-r", is_flag=True, help="Delete whole folders, with their caches. ~/PATH is in $HOME.")
 @json_option
 @with_client
 def delete_files(client: Client, container: str, paths: tuple[str, ...], recursive: bool, as_json: bool) -> None:
@@ -39,16 +39,11 @@ def delete_files(client: Client, container: str, paths: tuple[str, ...], recursi
     Earlier captures still hold the files, so `prune` afterwards to free their space.
     """
     files = client.containers.get(container).files
-    wanted: set[str] = set()
-    for path in paths:
-        found = list(files.list(path)) if recursive else [files.get(path)]
-        if not found:
-            raise Failure(f"The container has no files at {path}.", status=404)
-        wanted.update(file.path for file in found)
+    wanted = dict.fromkeys(paths if recursive else [files.get(path).path for path in paths])
     deleted = []
-    for path in sorted(wanted):
-        deleted.append(files.delete(path))
+    for path in wanted:
+        deleted.append(files.delete_tree(path) if recursive else files.delete(path))
         if not as_json:
-            say(f"Deleted {path}")
+            say(f"Deleted {deleted[-1].id if recursive else path}")
     if as_json:
         print_json(deleted)

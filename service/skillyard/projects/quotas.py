@@ -57,8 +57,8 @@ class Quotas:
         if (used := await self._used(project, limit)) >= limit:
             raise RateLimited(
                 f"Project {project} stores {format_size(used)}, and its limit is {format_size(limit)}. "
-                "To make room, delete a container's files (`skillyard containers delete-files`, or DELETE "
-                "/containers/{id}/files/{file_id}), and then prune its history, which still holds them (`skillyard "
+                "To make room, delete a container's files (`skillyard containers delete-files -r`, or DELETE "
+                "/containers/{id}/files?path=), and then prune its history, which still holds them (`skillyard "
                 "containers prune`, or POST /containers/{id}/prune). Or delete whole containers, sessions, uploads or "
                 "skills. All of these work over the limit.",
                 code="insufficient_quota",

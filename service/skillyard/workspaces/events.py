@@ -40,6 +40,10 @@ class ExecFinished(Struct, frozen=True, kw_only=True):
     result: ShellResult
 
 
+class PathDeleted(Struct, frozen=True, kw_only=True):
+    path: str
+
+
 class SkillsLoaded(Struct, frozen=True, kw_only=True, omit_defaults=True):
     skills: list[AttachedSkill]
     digest: str

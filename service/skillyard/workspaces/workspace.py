@@ -221,6 +221,9 @@ class Workspace:
         await self.file(file_id)
         await self.perform(files.Remove(file_id))
 
+    async def remove_path(self, path: str) -> str:
+        return await self.perform(files.RemovePath(*files.locate(path)))
+
     async def events(self, request: PageRequest, types: Sequence[str] | None = None) -> Page[Event]:
         return await self._catalog.read(lambda db: logs.page(db, self.project, self.id, request, types))
 

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 import msgspec
 from litestar import Router, delete, get, post
-from litestar.params import FromPath
+from litestar.params import FromPath, QueryParameter
 from litestar.response import Stream
 from msgspec import Meta, Struct
 
@@ -114,6 +114,18 @@ async def delete_container_file(
     return ContainerFileDeleted(id=file_id)
 
 
+@delete("/files", operation_id="deleteContainerPath", status_code=200, needs=Permission.RUN)
+async def delete_container_path(
+    container_id: FromPath[str],
+    services: Wired,
+    caller: Caller,
+    path: Annotated[str, QueryParameter(max_length=4096, description="In /mnt/data, or in $HOME if it starts `~/`.")],
+) -> ContainerFileDeleted:
+    """Remove a file or a whole folder, with the caches that are not listed. The reply's `id` is its full path."""
+    workspace = await services.workspaces.open(caller.project, container_id)
+    return ContainerFileDeleted(id=await workspace.remove_path(path))
+
+
 @get("/archive", operation_id="downloadContainerArchive", needs=Permission.READ, media_type=TAR)
 async def download_container_archive(container_id: FromPath[str], services: Wired, caller: Caller) -> Stream:
     """Download all of /mnt/data as a tar file, with its links, execute bits and empty folders."""
@@ -130,6 +142,7 @@ router = Router(
         get_container_file,
         download_container_file,
         delete_container_file,
+        delete_container_path,
         download_container_archive,
     ],
 )

@@ -69,5 +69,9 @@ class AsyncContainerFiles(AsyncResource):
     async def delete(self, path: str) -> Deleted:
         return await self._http.delete(Deleted, self._path + route((await self.get(path)).id))
 
+    async def delete_tree(self, path: str) -> Deleted:
+        """Delete a file or a whole folder, listed or not. A path that starts with `~/` is in $HOME."""
+        return await self._http.delete(Deleted, self._path, path=path)
+
     async def _put(self, part: FilePart, **fields: bool) -> ContainerFile:
         return await self._http.post(ContainerFile, self._path, form("file", [part], fields))

@@ -70,5 +70,9 @@ class ContainerFiles(Resource):
     def delete(self, path: str) -> Deleted:
         return self._http.delete(Deleted, self._path + route((self.get(path)).id))
 
+    def delete_tree(self, path: str) -> Deleted:
+        """Delete a file or a whole folder, listed or not. A path that starts with `~/` is in $HOME."""
+        return self._http.delete(Deleted, self._path, path=path)
+
     def _put(self, part: FilePart, **fields: bool) -> ContainerFile:
         return self._http.post(ContainerFile, self._path, form("file", [part], fields))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import aclosing
+from pathlib import PurePosixPath
 
 import sqlalchemy as sa
 
@@ -11,7 +12,8 @@ from skillyard.storage.catalog import Catalog
 from skillyard.storage.tree_format import MAX_NAME_BYTES, Entry
 from skillyard.workspaces import listing
 from skillyard.workspaces.calls import Emit
-from skillyard.workspaces.capture import DATA, SnapshotBuilder
+from skillyard.workspaces.capture import DATA, HOME, Area, SnapshotBuilder
+from skillyard.workspaces.events import PathDeleted
 from skillyard.workspaces.live import Commit, LiveContainer
 from skillyard.workspaces.operations.base import Repeatable
 from skillyard.workspaces.operations.folders import place_folder
@@ -150,6 +152,37 @@ class Remove(Repeatable[None], frozen=True):
         statement = sa.delete(files).where(files.c.container_id == file.container_id, files.c.id == file.id)
         commit.also(lambda db: db.execute(statement))
         commit.log("file.deleted", file)
+
+
+def locate(given: str) -> tuple[Area, str]:
+    """The area of a path, and the path below it. A relative path is in /mnt/data, and `~/` stands for $HOME."""
+    path = PurePosixPath(f"{HOME.root}{given[1:]}") if given.startswith("~/") else PurePosixPath(DATA.root, given)
+    for area in (DATA, HOME):
+        if PurePosixPath(area.root) in path.parents and ".." not in path.parts:
+            return area, str(path.relative_to(area.root))
+    raise InvalidRequest(
+        f"{given!r} is not below {DATA.root} or {HOME.root}. Name a file or folder inside one, with no `..`.",
+        code="invalid_filename",
+        param="path",
+    )
+
+
+class RemovePath(Repeatable[str], frozen=True):
+    """Removes a file, a link or a whole folder, listed or not, and answers with its full path."""
+
+    area: Area
+    path: str
+
+    async def apply(self, live: LiveContainer, emit: Emit) -> str:
+        await live.capture(self.area)
+        full_path = f"{self.area.root}/{self.path}"
+        if not await live.storage.trees.find(live.project, live.state.snapshot, f"{self.area.name}/{self.path}"):
+            raise NotFound(f"The container stores nothing at {full_path}.", code="container_file_not_found")
+        await live.guest.delete(full_path)
+        commit = live.begin()
+        commit.log("path.deleted", PathDeleted(path=full_path))
+        await live.capture(self.area, commit=commit)
+        return full_path
 
 
 def no_such_file(file_id: str) -> NotFound:
