@@ -160,9 +160,8 @@ class Client:
         return self._container
 
     def _exec(self, command, container=None):
-        (output,) = self._call("POST", f"{container or self._box()}/exec", json={"commands": [command]}).json()[
-            "output"
-        ]
+        request = {"commands": [command], "max_output_length": 1_000_000}  # `lines` grows with every kill.
+        (output,) = self._call("POST", f"{container or self._box()}/exec", json=request).json()["output"]
         if output["outcome"].get("exit_code") != 0:
             raise Refused(200, json.dumps(output["outcome"]), output["stderr"])
         return output["stdout"]
