@@ -170,7 +170,10 @@ class _Handler(BaseHTTPRequestHandler):
         )
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        content = self.rfile.read(size := int(self.headers["content-length"]))
+        if len(content) < size:
+            raise ConnectionError("The caller was killed in the middle of its request.")
+        body = json.loads(content)
         path, _, query = self.path.partition("?")
         api, script = _PATHS.get(path), self.server.scripts.get(body.get("model"))
         if script and path == "/api/show":
