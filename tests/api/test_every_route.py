@@ -33,6 +33,7 @@ REQUESTS = {
     "/v1/webhook_endpoints/{webhook_endpoint_id}/rotate_secret": {"json": {}},
     "/v1/webhook_endpoints/{webhook_endpoint_id}/test": {"json": {"event_type": "response.failed"}},
 }
+QUERIES = {("delete", "/v1/containers/{container_id}/files"): {"path": "a.txt"}}
 
 
 def allowed(scope, method, path):
@@ -98,7 +99,8 @@ def send(api, method, path, ids, **options):
     if path.startswith("/v1/containers/"):
         ids = ids | {"file_id": ids["container_file_id"]}
     request = REQUESTS.get(path, {}) if method in ("post", "put") else {}
-    return api.http.request(method, path.removeprefix("/v1").format(**ids), **request, **options)
+    url = path.removeprefix("/v1").format(**ids)
+    return api.http.request(method, url, params=QUERIES.get((method, path)), **request, **options)
 
 
 @pytest.mark.parametrize("authorization", ["", "Bearer", "Bearer sk-yard-wrong", "Basic dXNlcjpwYXNz"])

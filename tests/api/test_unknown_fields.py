@@ -59,7 +59,8 @@ def test_every_route_warns_of_or_refuses_what_it_does_not_use(server, owner, ids
         names |= {"response_id": background} if "/responses/" in path else {}
         names |= {"version": "2"} if method == "delete" else {}  # The first has a label and an evaluation.
         url = path.removeprefix("/v1").format(**names)
-        return owner.http.request(method, url, params={"extra": "1"}, **request)
+        query = test_every_route.QUERIES.get((method, path), {})
+        return owner.http.request(method, url, params=query | {"extra": "1"}, **request)
 
     paths = httpx.get(f"{server.url}/openapi.json", timeout=60).json()["paths"]
     routes = [(method, path) for path, operations in paths.items() for method in operations]
