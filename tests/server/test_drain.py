@@ -1,4 +1,6 @@
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -44,3 +46,15 @@ def test_runs_and_execs_that_outlast_the_drain_get_our_error_and_keep_their_work
     assert [result["output"][0]["stdout"] for result in results if result["status"] == "interrupted"] == [
         "so far\n"
     ] * 2
+
+
+def test_a_stop_during_a_collection_is_clean(start_server):
+    server = start_server(gc_interval_seconds=0.01)
+    server.api.openai.files.create(file=("a", b"a"), purpose="user_data")
+    with closing(sqlite3.connect(server.data_dir / "catalog.db", timeout=30, isolation_level=None)) as db:
+        # The next pass takes the collection lease, and then waits for this one.
+        take = "UPDATE leases SET expires_at = 1e12 WHERE name LIKE 'index:%' AND expires_at = 0"
+        eventually(lambda: db.execute(take).rowcount)
+        eventually(lambda: db.execute("SELECT 1 FROM leases WHERE name LIKE 'collect:%' AND expires_at > 0").fetchall())
+    assert server.stop() == 0
+    assert "Traceback" not in server.log

@@ -8,10 +8,11 @@ import pytest
 import sqlalchemy as sa
 
 from skillyard.errors import Damaged, Unavailable
-from skillyard.storage import edges, gc, holders, refs, schema
+from skillyard.storage import edges, gc, holders, leases, refs, schema
 from skillyard.storage.check import check
 from skillyard.storage.check_index import check_index
 from skillyard.storage.digests import digest_of
+from skillyard.storage.pins import collection_lease
 from skillyard.storage.prepared import Prepared
 from skillyard.storage.trees import MAX_DEPTH, Entry
 
@@ -240,6 +241,33 @@ async def test_an_upload_of_a_blob_that_is_being_deleted_waits_and_stores_it_aga
     go_on.set()
     await asyncio.gather(collection, upload)
     assert await storage.blobs.read("p", digest_of(b"wanted again")) == b"wanted again"
+
+
+@pytest.mark.parametrize(("files", "call"), [(1, "delete"), (10, "delete"), (10, "put")])
+async def test_a_stopped_pass_keeps_its_lease_until_the_store_has_answered(storage, monkeypatch, files, call):
+    await own(storage, "gone", {str(n): b"%d" % n for n in range(files)})
+    kept = await own(storage, "kept", {"f": b"9"})
+    await storage.update_index()
+    await disown(storage, "gone")
+    asked, go_on, answer = threading.Event(), threading.Event(), getattr(storage.blobs.store, call)
+    monkeypatch.setattr(storage.blobs.store, call, lambda *of: (asked.set(), go_on.wait(30), answer(*of)))
+
+    def is_leased():
+        return storage.catalog.read(lambda db: leases.is_held(db, collection_lease("p")))
+
+    caller = asyncio.create_task(storage.collect("p"))
+    assert await asyncio.to_thread(asked.wait, 30)
+    caller.cancel()
+    stopping = asyncio.create_task(storage.stop_collecting())
+    await asyncio.wait([stopping], timeout=0.2)
+    assert (stopping.done(), await is_leased()) == (False, True)
+    go_on.set()
+    await stopping
+    assert not await is_leased()
+
+    await storage.collect("p")
+    assert await storage.blobs.missing("p", [digest_of(b"0"), digest_of(b"9"), kept]) == {digest_of(b"0")}
+    assert await storage.blobs.read("p", digest_of(b"9")) == b"9"
 
 
 async def test_blobs_condemned_by_a_dead_collector_can_be_stored_again(storage):

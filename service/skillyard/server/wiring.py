@@ -240,6 +240,7 @@ def _open_storage(settings: StorageSettings, stack: AsyncExitStack) -> Storage:
                 "Several replicas need PostgreSQL and S3.",
                 code="data_folder_in_use",
             ) from None
+    stack.push_async_callback(storage.stop_collecting)
     return storage
 
 

@@ -21,6 +21,7 @@ from skillyard.storage.packs.reader import ChunkReader
 from skillyard.storage.packs.store import Packs
 from skillyard.storage.pins import Pins
 from skillyard.storage.prepared import Prepared
+from skillyard_workers.cancellation import uninterrupted
 
 _BATCH = 500
 
@@ -59,7 +60,8 @@ class Blobs:
             batch = condemned[start : start + _BATCH]
             query = sa.select(row.digest).where(row.project == project, row.digest.in_(batch), row.loose)
             if loose := [each.digest for each in await self._catalog.rows(query)]:
-                await asyncio.to_thread(self.store.delete, project, loose)
+                # A deletion that outlasted the lease could undo a writer's work.
+                await uninterrupted(asyncio.to_thread(self.store.delete, project, loose))
             await self._catalog.write(partial(delete_rows, batch))
 
     async def size(self, project: str, digest: str) -> int | None:

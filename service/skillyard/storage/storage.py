@@ -35,6 +35,7 @@ class Storage:
         """If `catalog` is an upgraded copy, a SQLite file with the same moment as the earlier release wrote it."""
         self._gc_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._next_pass: dict[str, asyncio.Task[list[Blob]]] = {}
+        self._passes: set[asyncio.Task[list[Blob]]] = set()
         self._damaged: set[str] = set()
 
     async def projects(self) -> list[str]:
@@ -51,8 +52,17 @@ class Storage:
         if dry_run:
             return await gc.collect(self.catalog, self.blobs, self.trees, project, dry_run=True)
         if project not in self._next_pass:
-            self._next_pass[project] = asyncio.create_task(self._collect_locked(project))
+            self._next_pass[project] = task = asyncio.create_task(self._collect_locked(project))
+            self._passes.add(task)
+            task.add_done_callback(self._passes.discard)
         return await asyncio.shield(self._next_pass[project])
+
+    async def stop_collecting(self) -> None:
+        """Ends the passes that have outlived their callers, before the catalog closes. A later pass does the rest."""
+        for task in self._passes:
+            task.cancel()
+        await asyncio.gather(*self._passes, return_exceptions=True)
+        self._next_pass.clear()
 
     async def _collect_locked(self, project: str) -> list[Blob]:
         async with self._gc_locks[project]:

@@ -16,6 +16,7 @@ from skillyard.storage.digests import digest_of
 from skillyard.storage.leases import Lease
 from skillyard.storage.packs import index
 from skillyard.storage.packs.format import PACK_BYTES, Chunk, new_header
+from skillyard_workers.cancellation import uninterrupted
 
 T = TypeVar("T")
 
@@ -154,13 +155,13 @@ class Packs:
 
     async def _replace(self, lease: Lease, emptied: Sequence[str], new: NewPack) -> None:
         if new.moves:
-            await self.write(new, _DUE_AT_ONCE)
+            await uninterrupted(self.write(new, _DUE_AT_ONCE))  # The next collector would not wait for it.
         await self._delete(lease, emptied)
 
     async def _delete(self, lease: Lease, digests: Sequence[str]) -> None:
         if digests:
             await self.catalog.write(lease.renew)  # A back-up that holds the lease now may need them.
-            await asyncio.to_thread(self.store.delete, self._folder, digests)
+            await uninterrupted(asyncio.to_thread(self.store.delete, self._folder, digests))
             await self.catalog.write(lambda db: index.forget_packs(db, self.project, digests))
 
 
