@@ -145,7 +145,7 @@ def test_a_blob_that_has_shrunk_or_grown_never_downloads_whole(api, length):
 
 @pytest.mark.parametrize("size", [100, 5 << 20])
 @pytest.mark.parametrize("headers", [{}, {"range": "bytes=50-"}])
-def test_a_damaged_blob_never_downloads_whole(api, size, headers):
+def test_a_damaged_blob_never_downloads_whole(api, tmp_path, size, headers):
     file = api.openai.files.create(file=("a", random.Random(size).randbytes(size)), purpose="user_data")
     flip_byte(*place_of(api.server.data_dir, api.project, file.digest))
     if size == 100:
@@ -154,3 +154,6 @@ def test_a_damaged_blob_never_downloads_whole(api, size, headers):
     else:
         with pytest.raises(httpx.RemoteProtocolError):
             api.http.get(f"/files/{file.id}/content", headers=headers)
+        assert "damaged" in api.cli("artifacts", "get", file.digest, cwd=tmp_path, check=False).stderr
+        logged = [line for line in api.server.log.splitlines() if file.digest in line]
+        assert logged and all("reply cut short" in line and "Run `skillyard check`" in line for line in logged)

@@ -115,6 +115,13 @@ def broken(url: str, error: httpx.RequestError) -> ConnectionFailed:
     return ConnectionFailed(f"The connection to {url} broke ({cause}).")
 
 
+def cut_off(reply: httpx.Response) -> ConnectionFailed:
+    return ConnectionFailed(
+        "The download was cut off. Either the connection broke, or the server could not read the stored bytes, as when "
+        f"they are damaged. Its log then has the cause under request {reply.headers.get('x-request-id', 'unknown')}."
+    )
+
+
 def unexpected(url: str, error: Exception) -> Unavailable:
     return Unavailable(f"{url} sent an unexpected reply ({error}). Is it a Skillyard server?", code="unexpected_reply")
 

@@ -4,6 +4,7 @@ import re
 import time
 
 import structlog
+from litestar.exceptions import LitestarException
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 from prometheus_client import Counter, Gauge, Histogram
 
@@ -43,12 +44,19 @@ def observed(app: ASGIApp) -> ASGIApp:
             await app(scope, receive, send_with_id)
         except Exception as exception:
             # The reply has begun. Leaving it unfinished makes the server cut the connection.
-            log.error("reply cut short", reason=explain(exception.__cause__ or exception).message)
+            log.error("reply cut short", reason=explain(_unwrapped(exception)).message)
         finally:
             UNDER_WAY.dec()
             _record(scope, status, time.perf_counter() - started)
 
     return observe
+
+
+def _unwrapped(exception: BaseException) -> BaseException:
+    """Each of Litestar's layers wraps a failure that comes after the reply has begun."""
+    while type(exception) is LitestarException and exception.__cause__:
+        exception = exception.__cause__
+    return exception
 
 
 def _record(scope: Scope, status: int, seconds: float) -> None:

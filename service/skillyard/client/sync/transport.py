@@ -90,9 +90,12 @@ class Transport:
         """A download. With a `digest`, it raises after the last chunk unless that is their hash."""
         checksum = hashlib.sha256()
         with self.stream("GET", path, None, query) as reply:
-            for chunk in reply.iter_bytes(_CHUNK_BYTES):
-                checksum.update(chunk)
-                yield chunk
+            try:
+                for chunk in reply.iter_bytes(_CHUNK_BYTES):
+                    checksum.update(chunk)
+                    yield chunk
+            except httpx.RemoteProtocolError as error:
+                raise wire.cut_off(reply) from error
         if digest not in (None, found := f"sha256:{checksum.hexdigest()}"):
             raise Damaged(f"The download's hash is {found}, not {digest}. Nothing was saved.", code="digest_mismatch")
 
