@@ -206,6 +206,19 @@ def test_markdown_links_lead_outside_or_to_the_skills_own_files_and_nowhere_else
     assert re.findall('(?:href|src|id)="(.*?)"', render_markdown(text)) == outside
 
 
+def test_the_files_page_deletes_a_folder_that_it_does_not_list(visit, api, box):
+    box.run("mkdir -p node_modules/a ~/.local; touch node_modules/a/b kept")
+    console = visit(api)
+    assert f"{box.path}/delete-path" in console.get(box.path).text
+
+    def delete(path):
+        return console.post(f"{box.path}/delete-path", data={"csrf": console.token, "path": path})
+
+    assert [delete(path).status_code for path in ("node_modules", "~/.local", "..", "")] == [303, 303, 400, 400]
+    assert "stores nothing at /mnt/data/node_modules" in delete("node_modules").text
+    assert box.run("ls -A; test ! -e ~/.local") == "kept\n"
+
+
 def test_the_snapshots_page_prunes_and_says_so(visit, api, box):
     (old,), _ = (box.exec(f"echo {n} > a")["artifacts"] for n in range(2))
     console = visit(api)

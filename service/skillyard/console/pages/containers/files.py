@@ -12,7 +12,7 @@ from skillyard.api.downloads import attachment
 from skillyard.api.handlers import Permission, Request, Wired
 from skillyard.api.services import Services
 from skillyard.api.uploads import Upload, read_form
-from skillyard.console.forms import read_fields
+from skillyard.console.forms import read_fields, required
 from skillyard.console.pages.containers.file_lists import Listed, Sort, View, arrange
 from skillyard.console.pages.containers.frame import CONTAINER, show
 from skillyard.console.previews import preview
@@ -125,10 +125,17 @@ async def delete_file(container_id: FromPath[str], file_id: FromPath[str], reque
     return redirect(request, url("containers", container_id, search=fields.get("search"), sort=fields.get("sort")))
 
 
+@post(f"{CONTAINER}/delete-path", needs=Permission.RUN, stores=False)
+async def delete_path(container_id: FromPath[str], request: Request, services: Wired) -> Page:
+    path = required(await read_fields(request), "path")
+    await (await services.workspaces.open(request.auth.project, container_id)).remove_path(path)
+    return redirect(request, url("containers", container_id))
+
+
 @get(f"{CONTAINER}/archive", needs=Permission.READ)
 async def download_archive(container_id: FromPath[str], request: Request, services: Wired) -> Stream:
     workspace = await services.workspaces.open(request.auth.project, container_id)
     return await attachment(await workspace.archive(), f"{workspace.id}.tar", media_type="application/x-tar")
 
 
-routes = [files_page, upload_files, file_page, delete_file, download_archive]
+routes = [files_page, upload_files, file_page, delete_file, delete_path, download_archive]
