@@ -37,6 +37,15 @@ def test_a_run_shows_its_work_and_downloads_its_artifacts(api, model_server, tmp
     assert api.get("/files")["data"] == api.get("/sessions")["data"] == []
 
 
+def test_deleting_a_stored_runs_container_says_that_the_session_keeps_its_files(api, model_server):
+    script = model_server.script(shell("echo kept > a"), "Done.")
+    response = json.loads(api.cli("run", "Go.", "--model", script.name, "--store", "--json").stdout)
+    (container,) = api.get("/containers")["data"]
+    deleted = api.cli("containers", "delete", container["id"])
+    assert f"skillyard sessions delete {response['session_id']}" in deleted.stderr
+    assert api.http.get(f"/artifacts/{response['artifacts'][0]['digest']}").text == "kept\n"
+
+
 def test_a_failed_run_exits_with_1_and_says_why(api, model_server):
     done = api.cli("run", "Go.", "--model", model_server.script(fail(400, "No thanks.")).name, check=False)
     assert (done.returncode, "No thanks." in done.stderr, "Traceback" in done.stderr) == (1, True, False)

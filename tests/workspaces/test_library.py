@@ -74,6 +74,22 @@ def test_a_reference_takes_the_place_of_the_librarys_version_and_a_namesake_is_r
         assert refusal(api.http.post(f"{box.path}/skills", json={"skills": skills})) == expected
 
 
+def test_the_command_line_attaches_the_library_and_a_session_folder_keeps_it(api, model_server, tmp_path):
+    upload(api, "alpha", "one")
+    box = Box(api, api.cli("containers", "create", "--library").stdout.strip())
+    assert box.run("tail -n1 /skills/alpha/SKILL.md") == "one"
+
+    def read(*options):
+        script = model_server.script(shell("tail -n1 /skills/alpha/SKILL.md || echo none"), "Done.")
+        api.cli("run", "Go.", "--model", script.name, "--session", tmp_path / "session", *options)
+        return script.requests[-1].results[-1]
+
+    assert "none" in read()
+    assert "none" not in read("--library")
+    upload(api, "alpha", "two")
+    assert "two" not in (seen := read("--library")) and "none" not in seen
+
+
 def test_a_model_with_only_python_searches_the_library(api, model_server):
     upload(api, "alpha", "Count the otters.")
     upload(api, "beta", "Feed the narwhals.")

@@ -112,15 +112,21 @@ class SessionWriter:
         return str(restored.container_id)
 
     def _skills(self, state: WorkspaceState, requested: Sequence[Any]) -> list[Any] | None:
-        """The session keeps its own copy of each skill, unless a version is asked for. None changes nothing."""
+        """The session keeps its own copy of each skill, unless a version is asked for. None changes nothing.
+
+        It keeps its library too, if it has one.
+        """
         attached = [skill for skill in state.skills if not skill.from_library]
         library = [{"type": "skill_library", "digest": state.library.digest}] if state.library else []
         names = {name for skill in attached for name in (skill.name, skill.skill_id)}
-        added = [wanted for wanted in requested if wanted["version"] or wanted["skill_id"] not in names]
-        if not added:
+        references = [wanted for wanted in requested if wanted["type"] == "skill_reference"]
+        new_library = [] if library else [wanted for wanted in requested if wanted["type"] == "skill_library"]
+        added = [wanted for wanted in references if wanted["version"] or wanted["skill_id"] not in names]
+        if not (added or new_library):
             return None
         replaced = {self._client.skills.get(wanted["skill_id"]).name for wanted in added}
-        return [*(self._inline(skill) for skill in attached if skill.name not in replaced), *added, *library]
+        kept = [self._inline(skill) for skill in attached if skill.name not in replaced]
+        return [*kept, *added, *library, *new_library]
 
     def _inline(self, skill: AttachedSkill) -> dict[str, Any]:
         root, package = self._folder.root, io.BytesIO()

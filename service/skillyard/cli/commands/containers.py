@@ -38,6 +38,7 @@ command.add_command(container_files.delete_files)
 @command.command()
 @click.argument("name", default="container")
 @click.option("--skill", "skills", multiple=True, metavar="NAME[@VERSION]", help="A skill to attach.")
+@click.option("--library", is_flag=True, help="Attach all of the project's skills.")
 @click.option("--file", "files", multiple=True, type=click.Path(exists=True, path_type=Path), help="A file or folder.")
 @click.option("--image", help="One of the server's named images.")
 @click.option("--memory", type=click.Choice(["1g", "4g", "16g", "64g"]), help="The memory limit.")
@@ -50,6 +51,7 @@ def create(
     client: Client,
     name: str,
     skills: tuple[str, ...],
+    library: bool,
     files: tuple[Path, ...],
     image: str | None,
     memory: Literal["1g", "4g", "16g", "64g"] | None,
@@ -61,7 +63,7 @@ def create(
     """Start a container and print its id."""
     container = client.containers.create(
         name,
-        skills=skills,
+        skills=[*skills, *([{"type": "skill_library"}] if library else [])],
         files=files,
         image=image,
         memory_limit=memory,
@@ -230,9 +232,14 @@ def fork(client: Client, container: str, name: str | None, as_json: bool) -> Non
 @json_option
 @with_client
 def delete(client: Client, containers: tuple[str, ...], as_json: bool) -> None:
-    """Erase containers, with their files, snapshots and logs."""
+    """Erase containers, with their files, snapshots and logs.
+
+    Uploads, forks and stored sessions keep their own copies.
+    """
     by_id = {found.id: found for found in map(client.containers.get, containers)}
     deleted = [container.delete() for container in by_id.values()]
+    for session in dict.fromkeys(filter(None, (container.info.session_id for container in by_id.values()))):
+        warn(f"Its session keeps the files of its responses. To erase those: skillyard sessions delete {session}")
     if as_json:
         print_json(deleted)
     else:

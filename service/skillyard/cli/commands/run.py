@@ -18,6 +18,7 @@ from skillyard.text import decode_strictly
 if TYPE_CHECKING:
     from skillyard import Client
     from skillyard.cli.session_writer import SessionWriter
+    from skillyard.client.requests import SkillList
     from skillyard.client.types.base import Json
     from skillyard.client.types.responses import Response
 
@@ -27,6 +28,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.command("run")
 @click.argument("prompt")
 @click.option("--skill", "skills", multiple=True, metavar="NAME[@VERSION]", help="A skill to attach.")
+@click.option("--library", is_flag=True, help="Attach all of the project's skills.")
 @click.option("--file", "files", multiple=True, type=click.Path(exists=True, path_type=Path), help="A file or folder.")
 @click.option("--out", type=_FOLDER, help="Download the artifacts to this folder.")
 @click.option("--model", help="Default: the server's default model.")
@@ -51,6 +53,7 @@ def command(
     client: Client,
     prompt: str,
     skills: tuple[str, ...],
+    library: bool,
     files: tuple[Path, ...],
     out: Path | None,
     model: str | None,
@@ -82,7 +85,8 @@ def command(
     with ExitStack() as stack:
         writer = _session_writer(client, session, stack) if session else None
         file_ids = stack.enter_context(client.files.for_run(files, keep=store))
-        shell = shell_tool(skills=skills, image=image, policy=policy, file_ids=file_ids)
+        attached: SkillList = [*skills, *([{"type": "skill_library"}] if library else [])]
+        shell = shell_tool(skills=attached, image=image, policy=policy, file_ids=file_ids)
         request = {
             "model": model,
             "instructions": instructions,
