@@ -57,7 +57,7 @@ class Prepared:
             db.execute(self._statement(db), rows)
         elif rows:
             text, constants = self._compile(db, rows[0])
-            driver(db).executemany(text, [{**constants, **row} for row in rows])
+            driver(db).executemany(text, [{**constants, **row} for row in rows] if constants else rows)
 
     def _on_sqlite(self, db: sa.Connection, values: Values) -> sqlite3.Cursor:
         text, constants = self._compile(db, values)

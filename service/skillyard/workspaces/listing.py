@@ -31,42 +31,38 @@ class Difference(Struct, frozen=True, gc=False):
     """A regular file that appeared, changed or went. Caches and journals are `incidental`: kept, but not listed."""
 
     path: str
+    existed: bool
     after: Entry | None
     incidental: bool
 
 
-class Revision(Struct, frozen=True):
+class Revision:
     """Paths whose rows become earlier versions, and the new rows by path."""
 
-    container_id: str
-    retired: Sequence[str] = ()
-    added: Mapping[str, ContainerFile] = {}
-    file_ids: Mapping[str, str | None] = {}
-    removed: Sequence[str] = ()
+    def __init__(
+        self,
+        container_id: str,
+        retired: Sequence[str] = (),
+        added: Mapping[str, ContainerFile] = {},
+        file_ids: Mapping[str, str | None] = {},
+        removed: Sequence[str] = (),
+    ) -> None:
+        self.added = added
+        self._retired, self._removed = retired, removed
+        # Made now, since other writers wait for `write`.
+        self._places = [{"of": container_id, "at": _path_hash(path)} for path in retired]
+        self._rows = [_row(path, file, file_ids.get(path)) for path, file in added.items()]
 
     def write(self, db: sa.Connection) -> None:
-        _RETIRE.run_each(db, [{"of": self.container_id, "at": _path_hash(path)} for path in self.retired])
-        _ADD.run_each(db, [self._row(path, file) for path, file in self.added.items()])
+        _RETIRE.run_each(db, self._places)
+        _ADD.run_each(db, self._rows)
 
     def update_changed(self, changed: ChangedFiles) -> None:
         """Applies this revision to a call's record of changed files."""
-        for path in self.retired:
+        for path in (*self._retired, *self.added):
             changed.pop(path, None)
-        changed.update(dict.fromkeys(self.removed))
+        changed.update(dict.fromkeys(self._removed))
         changed.update((path, file) for path, file in self.added.items() if file.source == "assistant")
-
-    def _row(self, path: str, file: ContainerFile) -> dict[str, object]:
-        return {
-            "container_id": self.container_id,
-            "id": file.id,
-            "path": raw(path),
-            "place": _path_hash(path),
-            "digest": file.digest,
-            "size": file.bytes,
-            "source": file.source,
-            "file_id": self.file_ids.get(path),
-            "created_at": file.created_at,
-        }
 
 
 def differences(
@@ -79,7 +75,7 @@ def differences(
         old_file, new_file = (entry if entry and entry.kind == "file" else None for entry in (old, new))
         if (old_file and old_file.digest) != (new_file and new_file.digest):
             journal = name.endswith(_JOURNAL_ENDINGS) and name.rpartition("-")[0] in after
-            yield Difference(prefix + name, new_file, incidental or journal)
+            yield Difference(prefix + name, old_file is not None, new_file, incidental or journal)
         was, now = (read(entry.digest) if entry and entry.kind == "folder" else {} for entry in (old, new))
         if was or now:
             cache = name in _CACHE_FOLDERS or any(mark in now for mark in _CACHE_MARKS)
@@ -92,7 +88,8 @@ def revise(
     """What changes in the list when the tree of /mnt/data goes from `before` to `after`. Blocks."""
     retired, added, removed = [], {}, []
     for found in differences(read(before), read(after), read):
-        retired.append(found.path)
+        if found.existed:
+            retired.append(found.path)
         if found.incidental:
             continue
         if found.after is None:
@@ -146,6 +143,20 @@ def versions(container_id: str) -> sa.Select[*tuple[Any, ...]]:
 
 def current(container_id: str) -> sa.Select[*tuple[Any, ...]]:
     return versions(container_id).where(files.c.place.is_not(None))
+
+
+def _row(path: str, file: ContainerFile, file_id: str | None) -> dict[str, object]:
+    return {
+        "container_id": file.container_id,
+        "id": file.id,
+        "path": raw(path),
+        "place": _path_hash(path),
+        "digest": file.digest,
+        "size": file.bytes,
+        "source": file.source,
+        "file_id": file_id,
+        "created_at": file.created_at,
+    }
 
 
 def _path_hash(path: str) -> str:

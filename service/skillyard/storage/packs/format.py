@@ -51,10 +51,16 @@ def new_header() -> bytes:
     return f"skillyard-pack 1 {secrets.token_hex(16)}\n".encode()
 
 
-def compress(content: Buffer) -> bytes:
-    """The content as it is, unless compression saves an eighth."""
-    smaller = zstandard.compress(content, _ZSTD_LEVEL)
-    return smaller if len(smaller) < len(content) * 7 // 8 else bytes(content)
+class Compressor:
+    """For one thread at a time. Setting Zstandard up again for each small file would take a quarter of the time."""
+
+    def __init__(self) -> None:
+        self._zstandard = zstandard.ZstdCompressor(_ZSTD_LEVEL)
+
+    def compress(self, content: Buffer) -> bytes:
+        """The content as it is, unless compression saves an eighth."""
+        smaller = self._zstandard.compress(content)
+        return smaller if len(smaller) < len(content) * 7 // 8 else bytes(content)
 
 
 def decode(chunk: Chunk, stored: bytes) -> bytes | None:

@@ -13,7 +13,7 @@ from skillyard.errors import Unavailable
 from skillyard.storage.catalog import after_commit
 from skillyard.storage.checksums import Checksummer
 from skillyard.storage.packs import index
-from skillyard.storage.packs.format import Buffer, Chunk, compress, cut, decode, id_of
+from skillyard.storage.packs.format import Buffer, Chunk, Compressor, cut, decode, id_of
 from skillyard.storage.packs.store import NewPack, Packs
 from skillyard.storage.pieces import segments
 
@@ -118,6 +118,7 @@ class ChunkWriter:
         if self._mend:
             stored = [chunk for chunk, found in self._packs.fetch(stored) if decode(chunk, found) is not None]
         sound = {chunk.id for chunk in stored}
+        compress = Compressor().compress
         for id, piece in pieces.items():
             if id not in sound:
                 self._pack.add(id, compress(piece) if self._compress_bytes > 0 else bytes(piece))
