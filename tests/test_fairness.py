@@ -1,10 +1,16 @@
 import asyncio
 import threading
 from contextlib import closing
+from contextvars import Context
+from functools import partial
+from queue import SimpleQueue
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
-from skillyard.fairness import FairExecutor, FairSemaphore, work_for
+from skillyard import fairness
+from skillyard.fairness import FairExecutor, FairQueue, FairSemaphore, work_for
 from skillyard.storage.threads import Threads
 
 pytestmark = pytest.mark.anyio
@@ -15,7 +21,15 @@ async def as_project(project, work, *arguments):
     return await work(*arguments)
 
 
-async def test_projects_take_turns_on_one_thread_and_each_keeps_its_order():
+@pytest.fixture
+def clock(monkeypatch):
+    """It stands still until a test moves it."""
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(fairness, "time", clock)
+    return clock
+
+
+async def test_projects_take_turns_on_one_thread_and_each_keeps_its_order(clock):
     order, go = [], threading.Event()
     with closing(Threads(1, "test")) as threads:
         calls = [
@@ -26,6 +40,30 @@ async def test_projects_take_turns_on_one_thread_and_each_keeps_its_order():
         go.set()
         await asyncio.gather(*calls)
     assert order == ["a1", "b1", "a2", "b2", "a3", "a4"]
+
+
+@pytest.mark.parametrize(("waiting", "order"), [("b", "a1 b1 b2 a2"), (None, "a1 b1 a2 b2")])
+def test_a_project_rests_after_a_long_call_that_kept_another_project_waiting(clock, waiting, order):
+    ready, done = SimpleQueue(), []
+    queue = FairQueue(1, ready.put)
+
+    def call(name):
+        clock.now += name == "a1"
+        done.append(name)
+
+    def put(project, name):
+        work_for(project)
+        queue.put(partial(call, name))
+
+    for project, name in [("a", "a1"), ("a", "a2"), (waiting, "b1"), (waiting, "b2")]:
+        Context().run(put, project, name)
+    with patch("threading.Timer") as timer:
+        while not ready.empty():
+            ready.get()()
+    for _, wake, arguments in (each.args for each in timer.call_args_list):
+        wake(*arguments)
+        ready.get_nowait()()
+    assert done == order.split()
 
 
 async def test_a_project_with_a_backlog_leaves_threads_for_the_others():

@@ -6,6 +6,7 @@ joins the end of the common one as that work finishes. So busy projects take tur
 
 import asyncio
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,6 +23,10 @@ _project: ContextVar[str | None] = ContextVar("project", default=None)
 
 # Work on fewer items takes a few milliseconds.
 _MANY_ITEMS = 250
+
+_LONG_CALL_SECONDS = 0.01
+# About as long as a small command takes, from its first transaction to its last.
+_REST_SECONDS = 0.025
 
 
 def work_for(project: str) -> None:
@@ -55,10 +60,15 @@ class FairSemaphore:
 
 
 class FairQueue:
-    """Hands calls to a pool of `threads` through `enqueue`. One project cannot take the last quarter of them."""
+    """Hands calls to a pool of `threads` through `enqueue`. One project cannot take the last quarter of them.
+
+    A single thread cannot be divided so. There, a project rests briefly after a long call that kept another project
+    waiting. Otherwise each of a small request's calls would wait for a long one.
+    """
 
     def __init__(self, threads: int, enqueue: Callable[[Callable[[], None]], object]) -> None:
         self._share = threads - threads // 4
+        self._rests = threads == 1
         self._enqueue = enqueue
         self._lock = threading.Lock()
         self._admitted: Counter[str | None] = Counter()
@@ -85,15 +95,26 @@ class FairQueue:
         self._admitted[project] += 1
 
     def _run(self, project: str | None, call: Callable[[], None]) -> None:
+        began = time.monotonic()
         try:
             call()
         finally:
-            with self._lock:
-                self._admitted[project] -= 1
-                if waiting := self._waiting.get(project):
-                    self._admit(project, waiting.popleft())
-                    if not waiting:
-                        del self._waiting[project]
+            if self._rests and time.monotonic() - began > _LONG_CALL_SECONDS and self._another_waits(project):
+                threading.Timer(_REST_SECONDS, self._release, [project]).start()
+            else:
+                self._release(project)
+
+    def _another_waits(self, project: str | None) -> bool:
+        with self._lock:
+            return any(count for other, count in self._admitted.items() if other not in (project, None))
+
+    def _release(self, project: str | None) -> None:
+        with self._lock:
+            self._admitted[project] -= 1
+            if waiting := self._waiting.get(project):
+                self._admit(project, waiting.popleft())
+                if not waiting:
+                    del self._waiting[project]
 
 
 class FairExecutor(ThreadPoolExecutor):

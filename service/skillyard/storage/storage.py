@@ -10,6 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from skillyard.errors import Damaged, Unavailable
+from skillyard.fairness import work_for
 from skillyard.storage import gc, holders, refs, schema
 from skillyard.storage.blobs import Blobs
 from skillyard.storage.blobstore import BlobStore
@@ -65,6 +66,7 @@ class Storage:
         self._next_pass.clear()
 
     async def _collect_locked(self, project: str) -> list[Blob]:
+        work_for(project)
         async with self._gc_locks[project]:
             del self._next_pass[project]
             removed = await gc.collect(self.catalog, self.blobs, self.trees, project, dry_run=False)
@@ -88,6 +90,7 @@ class Storage:
         A project with a damaged tree is left to its collections, which report that, until one of them succeeds.
         """
         for project in await self.catalog.read(gc.changed_projects) - self._damaged:
+            work_for(project)
             try:
                 await gc.update_index(self.catalog, self.trees, project)
             except Damaged:
