@@ -31,6 +31,7 @@ PARTS = {
 def test_costs(start_server, cluster, base_image, postgres, minio, model_server):
     database, bucket = postgres.database(), minio.bucket()
     server = start_server(
+        forked=False,
         env=minio.environment | {"KUBECONFIG": str(cluster.kubeconfig)},
         runtime="kubernetes",
         kubernetes_namespace=cluster.make_namespace("costs"),

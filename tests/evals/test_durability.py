@@ -15,7 +15,7 @@ def stalls_once(answer, gate):
 @pytest.mark.slow
 def test_an_evaluation_keeps_within_the_quotas_and_goes_on_after_a_stop(start_server, model_server):
     limits = {"project_max_containers": 1, "project_max_runs": 1, "project_max_evals": 1, "drain_seconds": 0.1}
-    server, gate = start_server(**model_server.settings, **limits, forked=True), Gate()
+    server, gate = start_server(**model_server.settings, **limits), Gate()
     api = server.project()
     publish_adder(api, cases=[SUM | {"assertions": ["The total is right."]}])
     model, grader = model_server.script(agent), model_server.script(stalls_once(judge, gate))
@@ -56,8 +56,8 @@ def test_another_replica_cancels_an_evaluation_and_finishes_one_whose_replica_di
 ):
     shared = {"database_url": postgres.database(), "secret_key": "ab" * 32, "api_key": "sk-both"}
     shared |= {"run_lease_seconds": 2, "replica_lease_seconds": 2, "max_running_trials": 1, **model_server.settings}
-    first = start_server(**shared, forked=True)
-    second = start_server(data_dir=first.data_dir, **shared, forked=True)
+    first = start_server(**shared)
+    second = start_server(data_dir=first.data_dir, **shared)
     publish_adder(first.api)
 
     gate = Gate()

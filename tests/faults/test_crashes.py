@@ -16,7 +16,7 @@ from tests.rigs.workload import StoringClient, obedient
 def test_nothing_acknowledged_is_lost_when_the_server_is_killed(start_server, model_server, pytestconfig):
     seed = pytestconfig.getoption("--workload-seed")
     chance, script = random.Random(seed), obedient(model_server)
-    server = start_server(**model_server.settings, forked=True, gc_interval_seconds=0.3, run_lease_seconds=2)
+    server = start_server(**model_server.settings, gc_interval_seconds=0.3, run_lease_seconds=2)
     # Two clients to a project, so that one's deletions and the other's uploads meet in the same blobs.
     projects = [server.project(), server.project()]
     clients = [StoringClient(projects[n % 2], script, seed * 100 + n) for n in range(4)]

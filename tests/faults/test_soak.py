@@ -36,7 +36,7 @@ def mounted_sandboxes(server):
 @pytest.mark.timeout(3600)
 def test_many_clients_meet_no_failure_and_leave_nothing_behind(start_server, model_server, pytestconfig):
     option, script = pytestconfig.getoption, obedient(model_server)
-    server = start_server(**model_server.settings, gc_interval_seconds=5, warm_containers=WARM)
+    server = start_server(**model_server.settings, gc_interval_seconds=5, warm_containers=WARM, forked=False)
     process, cgroups = psutil.Process(server.process.pid), set()
     probe = server.api.post("/containers", {"name": "probe"})
     has_cgroups = "cgroup" in probe["limits"]["enforced_by"].values()

@@ -145,7 +145,7 @@ def test_the_client_and_the_command_give_the_same_figures(api, model_server):
 
 @pytest.fixture(scope="module")
 def own(start_module_server, model_server):
-    return start_module_server(**model_server.settings, project_max_tokens_per_day=BUDGET, forked=True)
+    return start_module_server(**model_server.settings, project_max_tokens_per_day=BUDGET)
 
 
 @pytest.mark.slow
@@ -218,8 +218,8 @@ def test_a_budget_that_the_judge_spends_fails_the_evaluation_and_refuses_the_nex
 def test_replicas_share_the_counts_and_the_budget_and_a_take_over_adds_nothing(start_server, model_server, postgres):
     settings = {"database_url": postgres.database(), "api_key": "sk-shared", "secret_key": "k" * 43}
     settings |= {"run_lease_seconds": 3, "replica_lease_seconds": 5, "project_max_tokens_per_day": BUDGET}
-    first = start_server(**settings, **model_server.settings, forked=True)
-    second = start_server(data_dir=first.data_dir, **settings, **model_server.settings, forked=True)
+    first = start_server(**settings, **model_server.settings)
+    second = start_server(data_dir=first.data_dir, **settings, **model_server.settings)
     second.api.post(f"{Box.create(first.api).path}/exec", {"commands": ["true"]})
     plain = [respond(replica.api, model_server.script("Done."), tools=[]) for replica in (first, second)]
     running = respond(first.api, held_after_a_command(model_server, gate := Gate()), background=True)

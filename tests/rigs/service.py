@@ -97,7 +97,7 @@ class Server:
     """`skillyard serve` in `folder`. Keyword arguments are settings; `env` adds other variables.
 
     `python` may have an older release installed, which would refuse the variables in `unknown`.
-    `forked` saves the imports at each start, for a test that starts many times and does not measure the process.
+    `forked` saves the imports at each start. It is not for a test that measures the process.
     """
 
     def __init__(self, folder, env=None, python=sys.executable, unknown=(), forked=False, **settings):
@@ -207,10 +207,14 @@ class Server:
 
 @contextmanager
 def servers(tmp_path_factory):
-    """A function that starts servers, all of which stop when the block ends. For fixtures of any scope."""
+    """A function that starts servers, all of which stop when the block ends. For fixtures of any scope.
+
+    They are forked, unless they have variables or a Python of their own, which may matter before the imports.
+    """
     with ExitStack() as stack:
 
         def start(**settings):
+            settings.setdefault("forked", not settings.keys() & {"env", "python"})
             server = Server(tmp_path_factory.mktemp("server"), **settings).start()
             stack.callback(server.close)
             return server
@@ -235,7 +239,7 @@ def server(tmp_path_factory, model_server, all_sites):
     """One server on the scripted model, shared by every test that does not stop it."""
     hosts = {"hooks.test:80": f"127.0.0.1:{all_sites.http_port}"}  # So that a webhook has somewhere to go.
     with servers(tmp_path_factory) as start:
-        yield start(**model_server.settings, egress_hosts=hosts)
+        yield start(**model_server.settings, egress_hosts=hosts, forked=False)
 
 
 @pytest.fixture

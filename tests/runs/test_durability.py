@@ -17,7 +17,6 @@ HANGS = "echo two >> log; touch begun; sleep 303"
 def own(start_module_server, model_server):
     return start_module_server(
         **model_server.settings,
-        forked=True,
         max_steps=6,
         project_max_runs=2,
         store_default=True,
@@ -30,8 +29,8 @@ def own(start_module_server, model_server):
 def replicas(start_module_server, model_server, postgres):
     settings = {"database_url": postgres.database(), "api_key": "sk-shared", "secret_key": "k" * 43}
     settings |= {"run_lease_seconds": 3, "replica_lease_seconds": 5, **model_server.settings}
-    first = start_module_server(**settings, forked=True)
-    return first, start_module_server(data_dir=first.data_dir, **settings, forked=True)
+    first = start_module_server(**settings)
+    return first, start_module_server(data_dir=first.data_dir, **settings)
 
 
 def by_results(*turns):

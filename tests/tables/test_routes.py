@@ -283,7 +283,7 @@ def test_an_import_over_a_cap_is_stopped_and_named(start_server):
 
 @pytest.mark.slow
 def test_200_mb_stream_through_and_a_bad_line_near_the_end_changes_nothing(start_server, tmp_path):
-    server = start_server()
+    server = start_server(forked=False)
     box, path, block = Box.create(server.api), tmp_path / "big.csv", lines(10_000)
     load(box)
     with path.open("wb") as file:

@@ -142,7 +142,7 @@ def test_the_archive_has_all_of_the_data_folder(api, box):
 
 @pytest.mark.slow
 def test_files_of_512_mb_pass_through_in_constant_memory(start_server, tmp_path):
-    server = start_server()
+    server = start_server(forked=False)
     box, source = Box.create(server.api), tmp_path / "big"
     box.put("small", b"x")
     with source.open("wb") as file:

@@ -16,9 +16,7 @@ from tests.rigs.service import eventually
 
 @pytest.fixture(scope="module")
 def drowsy(start_module_server, model_server):
-    return start_module_server(
-        **model_server.settings, idle_seconds=0.3, project_max_containers=2, warm_containers=0, forked=True
-    )
+    return start_module_server(**model_server.settings, idle_seconds=0.3, project_max_containers=2, warm_containers=0)
 
 
 def asleep(box):
@@ -32,7 +30,7 @@ def age(server, box, seconds):
 
 @pytest.mark.slow
 def test_a_lost_blank_snapshot_is_stored_again_and_stops_no_erase(start_server):
-    server = start_server(warm_containers=0, forked=True)
+    server = start_server(warm_containers=0)
     old = Box.create(server.api)
     blank = old.snapshot().removeprefix("sha256:")
     server.stop()
@@ -47,7 +45,7 @@ def test_a_lost_blank_snapshot_is_stored_again_and_stops_no_erase(start_server):
 
 @pytest.mark.slow
 def test_a_blank_snapshot_is_stored_again_though_the_server_remembers_it(start_server):
-    server = start_server(warm_containers=0, forked=True)
+    server = start_server(warm_containers=0)
     old = Box.create(server.api)
     blank = old.snapshot().removeprefix("sha256:")
     server.api.delete(old.path)
@@ -184,7 +182,7 @@ def guest_of(command):
 
 @pytest.mark.slow
 def test_at_the_limit_the_longest_idle_sleeps_and_when_all_are_busy_the_caller_waits(start_server):
-    api = start_server(max_running_containers=2, forked=True).api
+    api = start_server(max_running_containers=2).api
     first, second = Box.create(api), Box.create(api)
     second.run("echo kept > ~/a")
     first.run("true")
@@ -206,7 +204,7 @@ def test_at_the_limit_the_longest_idle_sleeps_and_when_all_are_busy_the_caller_w
 
 @pytest.mark.slow
 def test_containers_that_crowd_each_other_out_lose_no_write(start_server):
-    api = start_server(max_running_containers=3, idle_seconds=0.2, forked=True).api
+    api = start_server(max_running_containers=3, idle_seconds=0.2).api
     boxes = [Box.create(api) for _ in range(6)]
 
     def append(number):
@@ -224,7 +222,7 @@ def test_containers_that_crowd_each_other_out_lose_no_write(start_server):
 
 @pytest.mark.slow
 def test_after_kill_9_orphans_are_gone_and_all_that_was_acknowledged_is_there(start_server):
-    server, name = start_server(forked=True), secrets.token_hex(8)
+    server, name = start_server(), secrets.token_hex(8)
     api = server.api
     api.post("/skills", files={"files": ("s.zip", skill_zip("demo", {"fact": "skill\n"}))})
     box = Box.create(api, skills=[{"type": "skill_reference", "skill_id": "demo"}])
@@ -245,7 +243,7 @@ def test_after_kill_9_orphans_are_gone_and_all_that_was_acknowledged_is_there(st
 
 @pytest.mark.slow
 def test_a_virtual_environment_and_a_database_survive_sleep_a_restart_and_ten_forks(start_server):
-    server = start_server(idle_seconds=1, forked=True)
+    server = start_server(idle_seconds=1)
     box = Box.create(server.api)
     ledger = (
         "import sqlite3, sys\n"

@@ -30,9 +30,7 @@ chmod 500 src/locked
 @pytest.fixture(scope="module")
 def cramped(start_module_server, model_server):
     """A server that runs one container at a time, so that using another puts the first to sleep."""
-    return start_module_server(
-        **model_server.settings, max_running_containers=1, container_disk_bytes=64 << 20, forked=True
-    )
+    return start_module_server(**model_server.settings, max_running_containers=1, container_disk_bytes=64 << 20)
 
 
 @pytest.fixture
@@ -122,7 +120,7 @@ def test_the_model_and_the_caller_of_a_run_are_told(box, model_server):
 
 @pytest.mark.slow
 def test_attributes_survive_a_restart_and_a_crash(start_server):
-    server = start_server(warm_containers=0, forked=True)
+    server = start_server(warm_containers=0)
     box = Box.create(server.api)
     box.run(f"{SAMPLE}\nsleep 99 &")
     before = box.run(SURVEY)
