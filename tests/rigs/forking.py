@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import subprocess
+from contextlib import suppress
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([__name__, "skillyard.cli.main", "skillyard.server.serving", "openai"])
@@ -21,7 +22,8 @@ class ForkedServer:
 
     def send_signal(self, number):
         if self._process.is_alive():
-            os.kill(self.pid, number)
+            with suppress(ProcessLookupError):  # The fork server reaps a process before it reports that.
+                os.kill(self.pid, number)
 
     def wait(self, timeout):
         self._process.join(timeout)

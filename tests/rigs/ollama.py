@@ -44,7 +44,8 @@ def ollama(tmp_path_factory):
     program, home = programs.conda("ollama", "ollama=*=cpu*"), tmp_path_factory.mktemp("ollama")
     address = f"127.0.0.1:{free_port()}"
     env = {"PATH": os.environ["PATH"], "HOME": str(home), "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1"}
-    parameters = {"temperature": 0, "num_thread": 1, "num_predict": 48, "stop": "<|im_end|>"}
+    # Not a temperature of 0: Ollama's OpenAI API replaces that with 1 when a request has none.
+    parameters = {"top_k": 1, "num_thread": 1, "num_predict": 48, "stop": "<|im_end|>"}
     lines = [
         f"FROM {model_file()}",
         f'TEMPLATE """{_TEMPLATE}"""',
