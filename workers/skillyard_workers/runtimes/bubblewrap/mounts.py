@@ -33,6 +33,8 @@ _ETC = (
     "ssl/certs",
 )
 _ETC_PREFIXES = ("java-", "ImageMagick-")
+# A copy takes memory in every sandbox, and LibreOffice's registry has 2.6 MB.
+_MAX_COPIED_BYTES = 128 << 10
 _REPLACED = {"dev", "home", "mnt", "proc", "run", "skills", "sys", "tmp"}
 _PYTHONS = ("/usr/local/bin/python3", "/usr/bin/python3")
 
@@ -71,7 +73,8 @@ def prepare(folder: Path, image: Image, uid: int) -> None:
 
 
 def arguments(folder: Path, image: Image, groups: Sequence[Group], hidden: Sequence[Path], fd_of: Opener) -> list[str]:
-    options = list(_image(image.rootfs) if image.rootfs else _host(hidden, fd_of))
+    shared = folder.parent.with_suffix(".shared")
+    options = list(_image(image.rootfs) if image.rootfs else _host(shared, hidden, fd_of))
     for name in ("passwd", "group", "hosts"):
         if not image.rootfs:
             options.append(("--file", fd_of(folder / name), f"/etc/{name}"))
@@ -118,14 +121,18 @@ def python(image: Image) -> str:
     raise CannotIsolate("Containers use the system's Python, and there is no /usr/bin/python3. Install python3.")
 
 
-def _host(hidden: Sequence[Path], fd_of: Opener) -> Iterator[tuple[object, ...]]:
+def _host(shared: Path, hidden: Sequence[Path], fd_of: Opener) -> Iterator[tuple[object, ...]]:
     yield from (_expose(Path("/", name), f"/{name}") for name in _SYSTEM if os.path.lexists(f"/{name}"))
     for name in (*_ETC, *(name for name in os.listdir("/etc") if name.startswith(_ETC_PREFIXES))):
         source = f"/etc/{name}"
         # A small file is copied in less time than it takes to mount.
         copied = os.path.isfile(source) and os.access(source, os.R_OK)
         yield ("--file", fd_of(source), source) if copied else ("--ro-bind-try", source, source)
-    yield from (("--file", fd_of(path), path) for path in program_settings.as_shipped())
+    for path, md5 in program_settings.as_shipped().items():
+        if path.stat().st_size <= _MAX_COPIED_BYTES:
+            yield "--file", fd_of(path), path
+        elif copy := program_settings.shared_copy(path, md5, shared):
+            yield "--ro-bind", copy, path
     for path in (path.resolve() for path in hidden):
         if len(path.parts) > 2 and path.parts[1] in _SYSTEM and path.exists():
             yield ("--tmpfs", path, "--remount-ro", path) if path.is_dir() else ("--ro-bind", os.devnull, path)

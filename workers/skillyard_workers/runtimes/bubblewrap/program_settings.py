@@ -4,9 +4,11 @@ An operator may have put a password into any of them, as is usual in Maven's set
 while its bytes are those that its package shipped. The programs are named, since a site's own packages ship secrets.
 """
 
+import fcntl
 import hashlib
 import os
 import re
+import shutil
 import stat
 from contextlib import suppress
 from functools import lru_cache
@@ -26,13 +28,31 @@ _RECORDS = {
 }
 
 
-def as_shipped(root: Path = Path("/")) -> list[Path]:
-    """Files are read again only once they have changed, so that starting a sandbox costs a `stat` of each."""
+def as_shipped(root: Path = Path("/")) -> dict[Path, str]:
+    """The files, with their hashes. One is read again only once it has changed, so this costs a `stat` of each."""
     shipped: dict[str, str] = {}
     for name, pattern in _RECORDS.items():
         with suppress(OSError):
             shipped |= _recorded_hashes(root / name, (root / name).stat().st_ctime_ns, pattern)
-    return [root / path[1:] for path, md5 in shipped.items() if _is_public_and_unchanged(root / path[1:], md5)]
+    return {root / path[1:]: md5 for path, md5 in shipped.items() if _is_public_and_unchanged(root / path[1:], md5)}
+
+
+def shared_copy(path: Path, md5: str, folder: Path) -> Path | None:
+    """A copy in `folder` for sandboxes to mount, since the file itself would show them a later edit.
+
+    None if the file has just been edited.
+    """
+    copy = folder / path.relative_to("/")
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not _is_public_and_unchanged(copy, md5):
+            copy.unlink(missing_ok=True)  # Running sandboxes keep the old one.
+            shutil.copy(path, copy)
+        if _is_public_and_unchanged(copy, md5):
+            return copy
+        copy.unlink()
+        return None
 
 
 def _is_public_and_unchanged(path: Path, md5: str) -> bool:
