@@ -25,7 +25,7 @@ _LIST = re.compile(r"__\[POSTCOMPILE_(\w+)\]")
 
 
 class Prepared:
-    """No value is converted on its way in or out, so a boolean may come back as a number."""
+    """A list among the values is for an `IN`. No other value is converted, so a boolean may come back as a number."""
 
     def __init__(self, statement: Statement | Callable[[sa.Connection], Statement]) -> None:
         self._statement = statement if callable(statement) else lambda _: statement
@@ -38,11 +38,10 @@ class Prepared:
         return row
 
     def all(self, db: sa.Connection, values: Values) -> Sequence[Any]:
-        """The rows have their columns as attributes. A list among the values is for an `IN`."""
+        """The rows have their columns as attributes."""
         if db.dialect.name != "sqlite":
             return db.execute(self._statement(db), values).all()
-        lists = {name: msgspec.json.encode(value).decode() for name, value in values.items() if isinstance(value, list)}
-        cursor = self._on_sqlite(db, {**values, **lists})
+        cursor = self._on_sqlite(db, values)
         return list(map(_row_maker(cursor.description), cursor))
 
     def run(self, db: sa.Connection, values: Values) -> int:
@@ -61,7 +60,8 @@ class Prepared:
 
     def _on_sqlite(self, db: sa.Connection, values: Values) -> sqlite3.Cursor:
         text, constants = self._compile(db, values)
-        return driver(db).execute(text, {**constants, **values})
+        lists = {name: msgspec.json.encode(value).decode() for name, value in values.items() if isinstance(value, list)}
+        return driver(db).execute(text, {**constants, **values, **lists})
 
     def _compile(self, db: sa.Connection, values: Values) -> tuple[str, Values]:
         """The keys decide which columns an INSERT or an UPDATE sets."""

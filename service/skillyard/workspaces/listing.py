@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from skillyard.ids import new_id
+from skillyard.storage.edges import batches
 from skillyard.storage.prepared import Prepared
 from skillyard.storage.tree_format import Entry, raw
 from skillyard.storage.trees import Folder
@@ -50,11 +51,12 @@ class Revision:
         self.added = added
         self._retired, self._removed = retired, removed
         # Made now, since other writers wait for `write`.
-        self._places = [{"of": container_id, "at": _path_hash(path)} for path in retired]
+        self._places = [{"of": container_id, "at": batch} for batch in batches(sorted(map(_path_hash, retired)))]
         self._rows = [_row(path, file, file_ids.get(path)) for path, file in added.items()]
 
     def write(self, db: sa.Connection) -> None:
-        _RETIRE.run_each(db, self._places)
+        for places in self._places:
+            _RETIRE.run(db, places)
         _ADD.run_each(db, self._rows)
 
     def update_changed(self, changed: ChangedFiles) -> None:
@@ -166,6 +168,6 @@ def _path_hash(path: str) -> str:
 _ADD = Prepared(sa.insert(files))
 _RETIRE = Prepared(
     sa.update(files)
-    .where(files.c.container_id == sa.bindparam("of"), files.c.place == sa.bindparam("at"))
+    .where(files.c.container_id == sa.bindparam("of"), files.c.place.in_(sa.bindparam("at", expanding=True)))
     .values(place=None)
 )

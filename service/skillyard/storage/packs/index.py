@@ -1,4 +1,7 @@
-"""Reading and changing the index. Every change holds the project's lock, and keeps each chunk's count of uses exact."""
+"""Reading and changing the index. Every change holds the project's lock, and keeps each chunk's count of uses exact.
+
+Rows are visited in the order of their keys, so that the database loads and writes each of its pages once.
+"""
 
 import time
 from collections import Counter, defaultdict
@@ -78,7 +81,8 @@ def extend_draft(
         db, {"project": project, "blob": draft, "start": page, "chunks": join_ids(ids), "expires_at": expires_at}
     )
     sizes, row = {chunk.id: chunk.size for chunk in wanted}, {"project": project, "start": 0, "length": 0}
-    _USE.run_each(db, [row | {"id": id, "size": sizes[id], "uses": uses} for id, uses in Counter(ids).items()])
+    counts = sorted(Counter(ids).items())
+    _USE.run_each(db, [row | {"id": id, "size": sizes[id], "uses": uses} for id, uses in counts])
     return locate(db, project, ids)
 
 
@@ -90,7 +94,7 @@ def publish(db: sa.Connection, project: str, draft: str, contents: Mapping[str, 
         raise Unavailable("The upload paused for too long, and its first bytes are gone. Try again.", code="lease_lost")
     released += _delete_lists(db, project, contents)
     rows = []
-    for blob, listed in contents.items():
+    for blob, listed in sorted(contents.items()):
         ids, starts = [chunk.id for chunk in listed], list(accumulate((chunk.size for chunk in listed), initial=0))
         released.subtract(ids)
         for first in range(0, len(ids), _PAGE_CHUNKS):
@@ -118,6 +122,7 @@ def place(db: sa.Connection, project: str, pack: str, moves: Sequence[Move]) -> 
         raise Unavailable("Another process took this work over. Try again.", code="lease_lost")
     before = locate(db, project, [move.id for move in moves])
     made = [move for move in moves if move.id in before and move.only_from in (None, before[move.id].pack)]
+    made.sort(key=lambda move: move.id)
     row = {"of": project, "pack": pack}
     _MOVE.run_each(db, [row | {"key": move.id, "start": move.start, "length": move.length} for move in made])
     _retire(db, project, {before[move.id].pack for move in made} | {pack if len(made) < len(moves) else None})
@@ -191,7 +196,7 @@ def _key(project: str, key: str) -> dict[str, object]:
 
 
 def _select(db: sa.Connection, query: Prepared, project: str, keys: Iterable[str]) -> Iterator[Any]:
-    distinct = list(set(keys))
+    distinct = sorted(set(keys))
     for start in range(0, len(distinct), _BATCH):
         yield from query.all(db, {"of": project, "keys": distinct[start : start + _BATCH]})
 
