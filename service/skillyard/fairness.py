@@ -27,11 +27,48 @@ _MANY_ITEMS = 250
 _LONG_CALL_SECONDS = 0.01
 # About as long as a small command takes, from its first transaction to its last.
 _REST_SECONDS = 0.025
+_SHARED_SECONDS = 1
 
 
 def work_for(project: str) -> None:
     """Counts what this task does from now on as the project's, and also what the tasks that it starts do."""
     _project.set(project)
+
+
+class _Activity:
+    """Whether several projects have been at work lately."""
+
+    def __init__(self) -> None:
+        self._last: str | None = None
+        self._shared_until = 0.0
+
+    def note(self, project: str | None) -> None:
+        if project is not None:
+            if self._last not in (None, project):
+                self._shared_until = time.monotonic() + _SHARED_SECONDS
+            self._last = project
+
+    @property
+    def is_shared(self) -> bool:
+        return time.monotonic() < self._shared_until
+
+
+_activity = _Activity()
+
+
+def give_way() -> None:
+    """For a thread that computes for long. While other projects are at work, it frees its core for a moment.
+
+    Otherwise a small request waits for the kernel's next tick, up to 4 ms, each time that it wakes. `sched_yield`
+    would be cheaper, but starves the thread beside a busy process.
+    """
+    if _activity.is_shared:
+        time.sleep(0)
+
+
+def batch_size(alone: int) -> int:
+    """How many rows to write at once. Small transactions take longer in all, but others wait less for each."""
+    return alone // 10 if _activity.is_shared else alone
 
 
 async def compute(items: int, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -76,6 +113,7 @@ class FairQueue:
 
     def put(self, call: Callable[[], None]) -> None:
         project = _project.get()
+        _activity.note(project)
         with self._lock:
             if self._admitted[project] < self._share:
                 self._admit(project, call)

@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 from blake3 import blake3
 
+from skillyard import fairness
 from skillyard.errors import Damaged, Unavailable
 from skillyard.storage import refs, schema, transfer
 from skillyard.storage.check import check
@@ -63,6 +64,47 @@ async def is_empty(storage):
     tables = (schema.packs, schema.chunks, schema.chunk_lists)
     rows = [await storage.catalog.rows(sa.select(table).where(table.c.project == "p")) for table in tables]
     return not any(rows) and not packs_in(storage.data_dir, "p")
+
+
+async def test_beside_another_project_small_blobs_are_stored_in_smaller_batches(storage, monkeypatch):
+    monkeypatch.setattr(fairness, "_activity", fairness._Activity())
+    monkeypatch.setattr(fairness, "_SHARED_SECONDS", 300)
+
+    async def packs_for(project):
+        fairness.work_for(project)
+        await own(storage, "first", b"first", project=project)
+        digests = await own(storage, "notes", *notes(1200), project=project)
+        assert list(storage.blobs.read_many_blocking(project, digests).values()) == notes(1200)
+        return len(packs_in(storage.data_dir, project))
+
+    assert await asyncio.create_task(packs_for("p")) == 1
+    assert await asyncio.create_task(packs_for("q")) == 3
+    assert await faults(storage) == []
+
+
+@pytest.mark.parametrize("failing", ["source", "catalog"])
+async def test_a_large_blob_that_fails_halfway_leaves_no_bytes_and_no_thread(storage, monkeypatch, failing):
+    extend = index.extend_draft
+
+    def extend_or_fail(db, project, draft, page, *rest):
+        if failing == "catalog" and page > 80:
+            raise Unavailable("It failed.", code="catalog_unavailable")
+        return extend(db, project, draft, page, *rest)
+
+    async def content():
+        for seed in range(30):
+            yield noise(MIB, seed)
+        if failing == "source":
+            raise Unavailable("It failed.", code="container_interrupted")
+
+    monkeypatch.setattr(index, "extend_draft", extend_or_fail)
+    with pytest.raises(Unavailable, match="It failed"):
+        async with storage.blobs.pinned("p") as pins:
+            await pins.put(content())
+    await storage.collect("p")
+
+    assert await is_empty(storage)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith(("hash", "cut"))]
 
 
 async def test_a_new_version_of_a_large_blob_costs_what_changed_and_projects_share_nothing(any_storage):

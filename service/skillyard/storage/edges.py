@@ -15,6 +15,7 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
+from skillyard.fairness import batch_size
 from skillyard.storage.catalog import Catalog
 from skillyard.storage.digests import digest_of, hex_of
 from skillyard.storage.leases import Lease
@@ -127,7 +128,7 @@ class Indexer:
             below = {child for named in new.values() for child, is_tree in named if is_tree and not is_group(child)}
             await self._index(below)
             widest = max(map(len, new.values()), default=1)
-            for part in batches(new.items(), max(1, _EDGES_PER_COMMIT // widest)):
+            for part in batches(new.items(), max(1, batch_size(_EDGES_PER_COMMIT) // widest)):
                 await self._catalog.write(partial(self._write, part), flush=False)
 
     async def _unindexed(self, nodes: Collection[str]) -> list[str]:

@@ -12,6 +12,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from skillyard.errors import Unavailable
+from skillyard.fairness import batch_size
 from skillyard.storage import leases, schema
 from skillyard.storage.catalog import after_commit, insert, serialize
 from skillyard.storage.checksums import LARGE_BYTES, Checksummer
@@ -27,7 +28,7 @@ T = TypeVar("T")
 
 BATCH_BYTES = PACK_BYTES
 BATCH_BLOBS = 5000
-"""`put_many` stores this many small blobs together, or this many bytes of them."""
+"""`put_many` stores up to this many small blobs together, or this many bytes of them."""
 
 # How long a silent writer's pins go on protecting its blobs, unless its process is known to have crashed.
 _PIN_SECONDS = 3600
@@ -90,7 +91,7 @@ class Pins:
         blobs: dict[int, Blob] = {}
         on_disk = any(isinstance(content, Path) for content in contents)
         sized = list(enumerate(await asyncio.to_thread(sizes) if on_disk else sizes()))
-        for batch in groups((each for each in sized if each[1] < LARGE_BYTES), BATCH_BYTES, BATCH_BLOBS):
+        for batch in groups((each for each in sized if each[1] < LARGE_BYTES), BATCH_BYTES, batch_size(BATCH_BLOBS)):
             if small := await asyncio.to_thread(load, batch):
                 await self._put_small(small)
         for number, size in sized:

@@ -11,6 +11,7 @@ from typing import Self
 import sqlalchemy as sa
 
 from skillyard.errors import Unavailable
+from skillyard.fairness import give_way
 from skillyard.storage.catalog import after_commit
 from skillyard.storage.checksums import Checksummer
 from skillyard.storage.packs import index
@@ -83,6 +84,7 @@ class ChunkWriter:
         def update(segment: list[bytes]) -> None:
             for piece in segment:
                 checksummer.update(piece)
+                give_way()
 
         def split(segment: list[bytes]) -> tuple[list[Chunk], list[memoryview]]:
             nonlocal rest
