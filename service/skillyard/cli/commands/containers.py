@@ -132,7 +132,7 @@ def execute(
     timeout: float | None,
     as_json: bool,
 ) -> None:
-    """Run a command, showing its output as it comes.
+    """Run a command, showing its output as it comes. The files that it changed are listed on stderr.
 
     One argument is a shell script; several are a program and its arguments. The exit code is the command's, 124
     after a timeout, or 125 if it was interrupted. Options after a program are its own, except --json and --timeout

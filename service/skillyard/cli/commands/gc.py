@@ -42,6 +42,6 @@ def command(configuration: "Configuration", dry_run: bool, reindex: bool, as_jso
             {"blobs": len(removed), "bytes": total, "freed_bytes": None if dry_run else freed, "dry_run": dry_run}
         )
     elif dry_run:
-        say(f"Would delete {summary}. That frees less where it is compressed, or shares chunks with other blobs.")
+        say(f"Would delete {summary}. The space freed will differ, since packs are compressed, shared and rewritten.")
     else:
         say(f"Deleted {summary}. Freed {size(freed)}.")
